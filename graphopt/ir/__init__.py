@@ -1,0 +1,1 @@
+"""The graph, its tensors and shapes, operator facts, and the rewriter."""

@@ -1,0 +1,171 @@
+"""What each operator is, beyond what its schema says. Passes ask here and keep no lists."""
+
+from enum import Flag, auto
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir.graph import Node, Value
+
+
+class Trait(Flag):
+    NONE = 0
+    DETERMINISTIC = auto()  # the outputs follow from the inputs and attributes
+    ELEMENTWISE = auto()  # each output element follows from the inputs broadcast to its place
+    COMMUTATIVE = auto()
+    COMPARES = auto()  # elementwise, with a result of type bool
+    IDEMPOTENT = auto()  # f(f(x)) == f(x)
+    INVOLUTION = auto()  # f(f(x)) == x
+    IN_PLACE = auto()  # the output may take the memory of the first input
+    VIEW = auto()  # the same elements in the same order, in another shape
+    MOVES_DATA = auto()  # the output's elements are copies of the first input's
+    REDUCES = auto()  # takes `axes` and `keepdims`
+    READS_ROWS = auto()  # reads only selected rows of the first input
+    UPDATES_ROWS = auto()  # changes only selected rows of the first input
+    DEQUANTIZES = auto()
+    QUANTIZES = auto()
+    OPTIMIZER = auto()
+
+
+_UNARY = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu "
+    "HardSigmoid HardSwish Identity LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink "
+    "Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Clip"
+)
+_COMMUTATIVE = "Add Mul And Or Xor Equal BitwiseAnd BitwiseOr BitwiseXor"
+_BROADCASTING = "Sub Div Pow Mod BitShift PRelu Max Min Sum Mean Where"
+_COMPARES = "Equal Less Greater LessOrEqual GreaterOrEqual IsNaN IsInf"
+_VIEWS = "Reshape Flatten Squeeze Unsqueeze Identity"
+_REDUCES = (
+    "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSum "
+    "ReduceLogSumExp ReduceSumSquare"
+)
+_MOVES_DATA = (
+    "Transpose Slice Gather GatherElements GatherND Expand Tile Split DepthToSpace SpaceToDepth "
+    "Compress ReverseSequence"
+)
+_OTHER_DETERMINISTIC = (
+    "AffineGrid ArgMax ArgMin Attention AveragePool BatchNormalization BlackmanWindow CastLike "
+    "CenterCropPad Col2Im Concat ConcatFromSequence Constant ConstantOfShape Conv ConvInteger "
+    "ConvTranspose CumSum DFT DeformConv DequantizeLinear Det DynamicQuantizeLinear Einsum EyeLike "
+    "GRU Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample GroupNormalization "
+    "HammingWindow HannWindow Hardmax If InstanceNormalization LRN LSTM LayerNormalization "
+    "LogSoftmax Loop LpNormalization LpPool MatMul MatMulInteger MaxPool MaxRoiPool MaxUnpool "
+    "MeanVarianceNormalization MelWeightMatrix NegativeLogLikelihoodLoss NonMaxSuppression NonZero "
+    "OneHot Pad QLinearConv QLinearMatMul QuantizeLinear RMSNormalization RNN Range Resize "
+    "RoiAlign RotaryEmbedding STFT Scan Scatter ScatterElements ScatterND SequenceAt "
+    "SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength Shape Size "
+    "Softmax SoftmaxCrossEntropyLoss SplitToSequence TensorScatter TopK Trilu Unique Upsample"
+)
+TRAINING_DOMAIN = "ai.onnx.preview.training"
+_OPTIMIZERS = " ".join(f"{TRAINING_DOMAIN}.{name}" for name in ("Momentum", "Adagrad", "Adam"))
+# Our own operator, which `lower-cond` always lowers. Its inputs are a bool mask of shape [N] or
+# [N, 1] and tensors of N rows. `then_branch` and `else_branch` take the rows of their side, and
+# give as many; each output merges theirs in row order. A side with no rows does not run.
+OWN_DOMAIN = "graphopt"
+ROWWISE_IF = f"{OWN_DOMAIN}.RowwiseIf"
+_PURE_ELEMENTWISE = Trait.DETERMINISTIC | Trait.ELEMENTWISE
+_GROUPS = (
+    (_UNARY, _PURE_ELEMENTWISE | Trait.IN_PLACE),
+    (_COMMUTATIVE, _PURE_ELEMENTWISE | Trait.COMMUTATIVE),
+    (f"{_BROADCASTING} Cast", _PURE_ELEMENTWISE),
+    (_COMPARES, _PURE_ELEMENTWISE | Trait.COMPARES),
+    ("Abs Ceil Floor Relu Round Sign", Trait.IDEMPOTENT),
+    ("Neg Not BitwiseNot", Trait.INVOLUTION),
+    (_VIEWS, Trait.DETERMINISTIC | Trait.VIEW | Trait.MOVES_DATA | Trait.IN_PLACE),
+    (_MOVES_DATA, Trait.DETERMINISTIC | Trait.MOVES_DATA),
+    (_REDUCES, Trait.DETERMINISTIC | Trait.REDUCES),
+    (f"{_OTHER_DETERMINISTIC} {ROWWISE_IF}", Trait.DETERMINISTIC),
+    ("Gather GatherND GatherElements Compress", Trait.READS_ROWS),
+    ("Scatter ScatterND ScatterElements TensorScatter", Trait.UPDATES_ROWS | Trait.IN_PLACE),
+    ("DequantizeLinear", Trait.DEQUANTIZES),
+    ("QuantizeLinear DynamicQuantizeLinear", Trait.QUANTIZES),
+    (_OPTIMIZERS, Trait.DETERMINISTIC | Trait.OPTIMIZER | Trait.IN_PLACE),
+)
+_TRAITS: dict[str, Trait] = {}
+for _names, _traits in _GROUPS:
+    for _name in _names.split():
+        _TRAITS[_name] = _TRAITS.get(_name, Trait.NONE) | _traits
+
+# The operators that draw numbers, and so take a `seed`. Dropout does in training mode.
+RANDOM = frozenset(
+    {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike"}
+    | {"Bernoulli", "Multinomial", "Dropout"}
+)
+
+# The input whose shape or type is read, but not its data.
+NO_NEED_BUFFER = {
+    "Shape": 0,
+    "Size": 0,
+    "EyeLike": 0,
+    "RandomNormalLike": 0,
+    "RandomUniformLike": 0,
+    "CastLike": 1,
+}
+
+# Arguments that are attributes before an opset and inputs from it on: that opset, and their places.
+MUTABLE: dict[str, tuple[int, dict[str, int]]] = {
+    **{name: (18, {"axes": 1}) for name in _REDUCES.split()},
+    "ReduceSum": (13, {"axes": 1}),
+    "Squeeze": (13, {"axes": 1}),
+    "Unsqueeze": (13, {"axes": 1}),
+    "Split": (13, {"split": 1}),
+    "Slice": (10, {"starts": 1, "ends": 2, "axes": 3, "steps": 4}),
+    "Pad": (11, {"pads": 1, "value": 2, "axes": 3}),
+    "Clip": (11, {"min": 1, "max": 2}),
+    "Reshape": (5, {"shape": 1}),
+    "TopK": (10, {"k": 1}),
+    "Dropout": (12, {"ratio": 1}),
+    "Upsample": (9, {"scales": 1}),
+    "DFT": (20, {"axis": 2}),
+}
+
+
+def traits(op: str) -> Trait:
+    """An operator that we don't know has none, so no rule touches it."""
+    return _TRAITS.get(op, Trait.NONE)
+
+
+def ops_with(trait: Trait) -> tuple[str, ...]:
+    return tuple(op for op, held in _TRAITS.items() if trait in held)
+
+
+_DETERMINISTIC = frozenset(ops_with(Trait.DETERMINISTIC))
+
+
+def is_deterministic(node: Node) -> bool:
+    """Also asks of each node in the subgraphs."""
+    if node.op not in _DETERMINISTIC:
+        return False
+    return all(is_deterministic(inner) for graph in node.subgraphs for inner in graph.nodes)
+
+
+def argument(node: Node, name: str) -> Any:
+    """A mutable argument in either spelling: the attribute, the input Value, or None."""
+    if name in node.attrs:
+        return node.attrs[name]
+    place = MUTABLE[node.op][1].get(name) if node.op in MUTABLE else None
+    return None if place is None else node.input(place)
+
+
+def ints(node: Node, name: str, default: tuple[int, ...] | None = None) -> tuple[int, ...] | None:
+    """A mutable argument as integers: `default` if it is omitted, None if it is not constant."""
+    given = argument(node, name)
+    if isinstance(given, Value):
+        return None if given.tensor is None else tuple(given.tensor.numpy().ravel().tolist())
+    return default if given is None else tuple(np.ravel(given).tolist())
+
+
+def number(node: Node, name: str, default: float) -> Any:
+    """A mutable argument as one number: `default` if it is omitted, None if it is not constant."""
+    given = argument(node, name)
+    if isinstance(given, Value):
+        return given.scalar
+    return default if given is None else given
+
+
+def permutation(transpose: Node) -> tuple[int, ...] | None:
+    """None if `perm` is omitted and the rank is unknown."""
+    rank = transpose.inputs[0].rank
+    reverse = None if rank is None else tuple(reversed(range(rank)))
+    return ints(transpose, "perm", reverse)

@@ -1,0 +1,342 @@
+"""Values, nodes and graphs. A value knows its producer and its users; passes edit by rewriter."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from graphopt.errors import GraphoptError
+from graphopt.ir import dtypes
+from graphopt.ir.dims import Shape
+from graphopt.ir.proto import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TypeProto,
+    ValueInfoProto,
+)
+from graphopt.ir.tensor import Array, Tensor
+
+_SINK = "graphopt.Outputs"
+
+
+class Value:
+    """A named result. Subgraphs use the values of enclosing graphs directly."""
+
+    __slots__ = (
+        "container",
+        "declared",
+        "default",
+        "dtype",
+        "elements",
+        "graph",
+        "name",
+        "pinned",
+        "producer",
+        "shape",
+        "tensor",
+        "uses",
+    )
+
+    def __init__(self, name: str, graph: Graph, dtype: int = dtypes.UNKNOWN) -> None:
+        self.name = name
+        self.graph = graph
+        self.producer: Node | None = None
+        self.uses: dict[Node, int] = {}  # user -> how many of its inputs read this value
+        self.tensor: Tensor | None = None  # set for constants alone
+        self.default: Tensor | None = None  # of a variable, or an input that callers may leave out
+        self.pinned = False  # a Gradient node names it: no rule may replace it or look through it
+        self.declared: ValueInfoProto | None = None  # what the file says; not to be trusted
+        # What has been proved:
+        self.dtype = dtype
+        self.shape: Shape | None = None
+        self.elements: Array | None = None  # the Dims that a small integer tensor holds
+        self.container: TypeProto | None = None  # the type of a sequence, map or optional
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r})"
+
+    def hold(self, tensor: Tensor) -> None:
+        """Make this value a constant."""
+        self.tensor, self.dtype, self.shape = tensor, tensor.dtype, tensor.shape
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def array(self) -> Array | None:
+        """The numbers of a constant. This reads a weight from disk, so ask last."""
+        return None if self.tensor is None else self.tensor.numpy()
+
+    @property
+    def scalar(self) -> Any:
+        """The number in a constant of one element and any rank, else None."""
+        tensor = self.tensor
+        if tensor is None or tensor.size != 1 or tensor.dtype not in dtypes.NATIVE:
+            return None
+        return tensor.numpy().item()
+
+    @property
+    def is_output(self) -> bool:
+        return self.graph.sink in self.uses
+
+    @property
+    def only_user(self) -> Node | None:
+        """The one node that reads this value, unless it is also an output."""
+        if len(self.uses) != 1 or self.pinned:
+            return None
+        user = next(iter(self.uses))
+        return None if user.is_sink else user
+
+    def made_by(self, *ops: str) -> Node | None:
+        node = self.producer
+        usable = node is not None and node.op in ops and not (self.pinned or node.suspect)
+        return node if usable else None
+
+    def only_made_by(self, *ops: str) -> Node | None:
+        """As `made_by`, if the producer would die with its one user in the same graph."""
+        node = self.made_by(*ops)
+        user = node and self.only_user
+        return node if user is not None and user.graph is self.graph else None
+
+
+class Node:
+    """One operator. Outside the default domain, `op` starts with the domain: `vendor.Relu`."""
+
+    __slots__ = (
+        "alive",
+        "attrs",
+        "domain",
+        "graph",
+        "inputs",
+        "must_fail",
+        "name",
+        "notes",
+        "op",
+        "op_type",
+        "outputs",
+        "position",
+        "source",
+        "subgraphs",
+        "suspect",
+    )
+
+    def __init__(
+        self, graph: Graph, op_type: str, attrs: dict[str, Any], domain: str = "", name: str = ""
+    ) -> None:
+        self.graph, self.op_type, self.domain, self.name = graph, op_type, domain, name
+        self.op = op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
+        self.attrs = attrs  # numbers, str, Tensor, Graph, tuples of them, or an AttributeProto
+        self.inputs: list[Value] = []  # an omitted input is ABSENT
+        self.outputs: list[Value] = []  # an omitted output has the name ""
+        self.position = 0  # never below the position of a node that this one depends on
+        self.alive = True
+        self.must_fail = False  # its inputs prove that it can't run, as in an untaken branch
+        self.suspect = False  # it must fail or is malformed, so rules leave it alone
+        self.source: NodeProto | None = None  # the message that it was read from
+        self.notes: NodeProto | None = None  # the message with its doc string and metadata
+        self.subgraphs: tuple[Graph, ...] = ()
+        for attr in attrs.values():
+            for item in attr if isinstance(attr, tuple) else (attr,):
+                if not isinstance(item, Graph):
+                    break
+                self.subgraphs += (item,)
+                item.owner, item.parent = self, graph
+
+    def __repr__(self) -> str:
+        return f"Node({self.op} -> {', '.join(value.name for value in self.outputs)})"
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def label(self) -> str:
+        """How messages name this node."""
+        return self.name or next((value.name for value in self.outputs if value.name), self.op)
+
+    @property
+    def is_sink(self) -> bool:
+        return self is self.graph.sink
+
+    @property
+    def is_unused(self) -> bool:
+        return not any(value.uses or value.pinned for value in self.outputs)
+
+    def input(self, index: int) -> Value | None:
+        given = index < len(self.inputs) and self.inputs[index] is not ABSENT
+        return self.inputs[index] if given else None
+
+    def connect(self, inputs: Iterable[Value]) -> None:
+        """Set all inputs. This is the one place that keeps `uses` right."""
+        for value in self.inputs:
+            if value is not ABSENT:
+                value.uses[self] -= 1
+                if not value.uses[self]:
+                    del value.uses[self]
+        self.inputs = list(inputs)
+        for value in self.inputs:
+            if value is not ABSENT:
+                value.uses[self] = value.uses.get(self, 0) + 1
+
+    def add_output(self, name: str) -> Value:
+        value = Value(name, self.graph)
+        value.producer = self
+        self.outputs.append(value)
+        return value
+
+    def reads(self) -> list[Value]:
+        """The inputs, and the outer values that the subgraphs use."""
+        if not self.subgraphs:
+            return self.inputs
+        return [*self.inputs, *(value for graph in self.subgraphs for value in graph.captures())]
+
+
+class Graph:
+    """`nodes` and `initializers` are ordered sets. Edits append; `sort` restores the order."""
+
+    def __init__(self, name: str, parent: Graph | None = None) -> None:
+        self.name = name
+        self.parent = parent
+        self.owner: Node | None = None
+        self.inputs: list[Value] = []
+        self.initializers: dict[Value, None] = {}
+        self.sparse: dict[Value, SparseTensorProto] = {}
+        self.nodes: dict[Node, None] = {}
+        # The outputs are the inputs of this node, so that they count as uses.
+        self.sink = Node(self, _SINK, {})
+        self.declared_outputs: dict[str, ValueInfoProto] = {}
+        self.notes: GraphProto | None = None  # doc string, metadata, quantization annotations
+
+    @property
+    def outputs(self) -> Sequence[Value]:
+        return self.sink.inputs
+
+    def values(self) -> Iterator[Value]:
+        """Each value that this graph itself defines."""
+        yield from {**dict.fromkeys(self.inputs), **self.initializers, **self.sparse}
+        yield from (value for node in self.nodes for value in node.outputs if value.name)
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph and all that are nested in it."""
+        yield self
+        for node in [node for node in self.nodes if node.subgraphs]:
+            for graph in node.subgraphs:
+                yield from graph.graphs()
+
+    def walk(self) -> Iterator[Node]:
+        """The nodes of this graph and of all nested ones."""
+        return (node for graph in self.graphs() for node in graph.nodes)
+
+    def sees(self, other: Graph) -> bool:
+        """Whether nodes of this graph may use the values of `other`."""
+        scope: Graph | None = self
+        while scope is not None and scope is not other:
+            scope = scope.parent
+        return scope is not None
+
+    def captures(self) -> list[Value]:
+        """The values of enclosing graphs that this one uses, at any depth."""
+        read = (value for node in (*self.nodes, self.sink) for value in node.reads())
+        return list({v: None for v in read if v.graph is not self and v is not ABSENT})
+
+    def sort(self) -> None:
+        """Put producers before their users, and keep the order otherwise."""
+        done: dict[Node, None] = {}
+        for first in sorted(self.nodes, key=lambda node: node.position):
+            path = {first: iter(first.reads())}
+            while path:
+                node = next(reversed(path))
+                for value in path[node]:
+                    maker = value.producer
+                    if maker is None or maker in done or maker.graph is not self:
+                        continue
+                    if maker in path:
+                        raise GraphoptError(f"the graph has a cycle through {value.name!r}")
+                    path[maker] = iter(maker.reads())
+                    break
+                else:
+                    done[path.popitem()[0]] = None
+        self.nodes = done
+
+
+ABSENT = Value("", Graph(""))
+
+
+@dataclass
+class Training:
+    """One `training_info`. Bindings map a variable's name to the name of a graph output."""
+
+    algorithm: Graph | None  # reads the main graph's values as a subgraph does
+    initialization: Graph | None
+    update_binding: dict[str, str]
+    initialization_binding: dict[str, str]
+
+
+@dataclass(eq=False)
+class Model:
+    graph: Graph
+    header: ModelProto  # all but the graph and training_info: opsets, metadata, functions
+    training: list[Training] = field(default_factory=list)
+    weight_files: frozenset[Path] = frozenset()  # if it came with any, it is written with one
+    from_paddle: bool = False
+    names: Counter[str] = field(default_factory=Counter)  # values that ever had each name
+    _suffixes: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def opsets(self) -> dict[str, int]:
+        imports = self.header.opset_import
+        return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 0)
+
+    def roots(self) -> list[Graph]:
+        """The main graph, then the graphs of `training_info`."""
+        pairs = ((info.algorithm, info.initialization) for info in self.training)
+        return [self.graph, *(graph for pair in pairs for graph in pair if graph is not None)]
+
+    def graphs(self) -> Iterator[Graph]:
+        return (graph for root in self.roots() for graph in root.graphs())
+
+    def walk(self) -> Iterator[Node]:
+        return (node for root in self.roots() for node in root.walk())
+
+    def metadata(self, key: str) -> str | None:
+        return next((e.value for e in self.header.metadata_props if e.key == key), None)
+
+    def set_metadata(self, key: str, value: str) -> None:
+        entries = self.header.metadata_props
+        entry = next((e for e in entries if e.key == key), None) or entries.add(key=key)
+        entry.value = value
+
+    def fresh_name(self, stem: str) -> str:
+        """A name that no value of this model has or had."""
+        name = stem
+        while name in self.names:
+            self._suffixes[stem] += 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        self.names[name] = 1
+        return name
+
+    def sort(self) -> None:
+        """Sort each graph and number the nodes, those of a subgraph before their owner."""
+        position = 0
+        for root in self.roots():
+            position = _sort_and_number(root, position)
+
+
+def _sort_and_number(graph: Graph, position: int) -> int:
+    graph.sort()
+    for node in (*graph.nodes, graph.sink):
+        for subgraph in node.subgraphs:
+            position = _sort_and_number(subgraph, position)
+        position += 1
+        node.position = position
+    return position

@@ -1,0 +1,57 @@
+"""ONNX's protobuf messages, without the rest of the onnx package.
+
+`import onnx` takes longer than optimizing a small model, so only its generated module is run
+here. The classes are the very ones that onnx exports: protobuf keeps one class per message.
+"""
+
+import importlib.util
+from importlib.machinery import PathFinder
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+
+def _generated_module() -> ModuleType:
+    package = importlib.util.find_spec("onnx")
+    spec = package and PathFinder.find_spec("onnx_ml_pb2", package.submodule_search_locations)
+    if spec is None or spec.loader is None:
+        raise ModuleNotFoundError("graphopt needs the onnx package", name="onnx")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+if TYPE_CHECKING:
+    from onnx import (
+        AttributeProto,
+        FunctionProto,
+        GraphProto,
+        ModelProto,
+        NodeProto,
+        SparseTensorProto,
+        TensorProto,
+        TypeProto,
+        ValueInfoProto,
+    )
+else:
+    _messages = _generated_module()
+    AttributeProto = _messages.AttributeProto
+    FunctionProto = _messages.FunctionProto
+    GraphProto = _messages.GraphProto
+    ModelProto = _messages.ModelProto
+    NodeProto = _messages.NodeProto
+    SparseTensorProto = _messages.SparseTensorProto
+    TensorProto = _messages.TensorProto
+    TypeProto = _messages.TypeProto
+    ValueInfoProto = _messages.ValueInfoProto
+
+__all__ = [
+    "AttributeProto",
+    "FunctionProto",
+    "GraphProto",
+    "ModelProto",
+    "NodeProto",
+    "SparseTensorProto",
+    "TensorProto",
+    "TypeProto",
+    "ValueInfoProto",
+]

@@ -1,0 +1,31 @@
+"""A rule is a plain function from a root node to what replaces its outputs."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+
+from graphopt.ir.builder import Builder
+from graphopt.ir.graph import Node, Value
+
+# For the first output, for all outputs in order, or for any values; None if the rule doesn't apply.
+Replacement = Value | Sequence[Value] | Mapping[Value, Value] | None
+Rewrite = Callable[[Node, Builder], Replacement]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    ops: tuple[str, ...]  # the root operators; none means all
+    rewrite: Rewrite
+    since: int = 0  # the opset that its result needs
+
+
+def rule(*ops: str, since: int = 0) -> Callable[[Rewrite], Rule]:
+    """Make a rule for nodes of the operators `ops`, in models of opset `since` or later."""
+    return lambda rewrite: Rule(rewrite.__name__, ops, rewrite, since)
+
+
+def rules_of(*modules: ModuleType) -> list[Rule]:
+    """The rules of each module, in the order of their definition."""
+    members: Iterable[object] = (item for module in modules for item in vars(module).values())
+    return [item for item in members if isinstance(item, Rule)]

@@ -1,0 +1,97 @@
+"""The table of shape rules, and what they share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphopt.ir import dims, dtypes, facts
+from graphopt.ir.dims import Dim, Shape
+from graphopt.ir.graph import Node, Value
+from graphopt.ir.proto import TypeProto
+
+if TYPE_CHECKING:
+    from graphopt.ir.shapes.analysis import Analysis
+
+MAX_ELEMENTS = 64  # integer tensors up to this size carry symbolic elements
+
+Sizes = Sequence[Dim | None]  # None is a size that is not known
+
+
+class Type(NamedTuple):
+    dtype: int
+    shape: Sizes | None = None
+    container: TypeProto | None = None
+
+
+class Impossible(Exception):
+    """The node fails whenever it runs."""
+
+
+ShapeRule = Callable[[Node, "Analysis"], Type | list[Type]]
+SHAPE_RULES: dict[str, ShapeRule] = {}
+
+
+def shape_rule(*ops: str) -> Callable[[ShapeRule], ShapeRule]:
+    def register(function: ShapeRule) -> ShapeRule:
+        SHAPE_RULES.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+def type_of(value: Value) -> Type:
+    return Type(value.dtype, value.shape, value.container)
+
+
+def items(value: Value | None) -> list[Dim] | None:
+    """The elements of a small integer or bool tensor, flattened."""
+    if value is None:
+        return None
+    tensor = value.tensor
+    if tensor is None:
+        return None if value.elements is None else list(value.elements.flat)
+    if tensor.dtype in dtypes.INDICES and tensor.size <= MAX_ELEMENTS:
+        return list(tensor.numpy().ravel().tolist())
+    if tensor.dtype == dtypes.BOOL and tensor.size <= MAX_ELEMENTS:
+        return [int(item) for item in tensor.numpy().flat]
+    return None
+
+
+def argument_items(node: Node, name: str) -> list[Dim] | None:
+    given = facts.argument(node, name)
+    return items(given) if given is None or isinstance(given, Value) else list(given)
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Impossible
+    return axis % rank
+
+
+def unknown_sizes(value: Value) -> Sizes | None:
+    """The rank of `value` alone."""
+    return None if value.shape is None else [None] * len(value.shape)
+
+
+def broadcast_shapes(shapes: Iterable[Shape | None]) -> Shape | None:
+    result: Shape = ()
+    for shape in shapes:
+        if shape is None:
+            return None
+        if not result or shape == result:
+            result = shape
+        elif shape:
+            rank = max(len(shape), len(result))
+            pairs = zip(padded(result, rank), padded(shape, rank), strict=True)
+            result = tuple(_broadcast(a, b) for a, b in pairs)
+    return result
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    """With leading ones, as broadcasting sees it."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _broadcast(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int) and a != b and 1 not in (a, b):
+        raise Impossible
+    return dims.broadcast(a, b)

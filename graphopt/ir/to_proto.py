@@ -1,0 +1,220 @@
+"""Graphs -> ONNX messages."""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+from graphopt.ir import dtypes
+from graphopt.ir.graph import Graph, Model, Node, Value
+from graphopt.ir.proto import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+)
+from graphopt.ir.tensor import LARGE, Tensor
+
+# Gives a large tensor's message its data, or says where the data is.
+Place = Callable[[Tensor, TensorProto], None]
+
+
+def place_inline(tensor: Tensor, message: TensorProto) -> None:
+    message.raw_data = b"".join(tensor.chunks())
+
+
+def model_to_proto(model: Model, place: Place = place_inline) -> ModelProto:
+    """With the default `place`, all weights are read into the message."""
+    model.sort()
+    proto = ModelProto()
+    proto.CopyFrom(model.header)
+    writer = Writer(model, place)
+    writer.graph(model.graph, proto.graph)
+    if proto.ir_version < 4:
+        _list_weights_as_inputs(model, proto)
+    for training in model.training:
+        info = proto.training_info.add()
+        if training.algorithm is not None:
+            writer.graph(training.algorithm, info.algorithm)
+        if training.initialization is not None:
+            Writer(model, place).graph(training.initialization, info.initialization)
+        for key, value in training.update_binding.items():
+            info.update_binding.add(key=key, value=value)
+        for key, value in training.initialization_binding.items():
+            info.initialization_binding.add(key=key, value=value)
+    return proto
+
+
+def _list_weights_as_inputs(model: Model, proto: ModelProto) -> None:
+    """IR version 3 wants that, and a subgraph can't do it."""
+    graphs = list(model.graphs())
+    if any(graph.initializers for graph in graphs[1:]):
+        proto.ir_version = 4
+        return
+    for value in model.graph.initializers:
+        if value.tensor is not None:
+            proto.graph.input.add(name=value.name, type=type_of(value))
+
+
+def type_of(value: Value, named_dims: bool = False) -> TypeProto:
+    """What has been proved about a value, as a message."""
+    message = TypeProto()
+    if value.container is not None:
+        message.CopyFrom(value.container)
+    elif value.dtype != dtypes.UNKNOWN:
+        message.tensor_type.elem_type = value.dtype
+        if value.shape is not None:
+            message.tensor_type.shape.SetInParent()
+        for size in value.shape or ():
+            dim = message.tensor_type.shape.dim.add()
+            if isinstance(size, int):
+                dim.dim_value = size
+            elif named_dims and str(size) != "?":
+                dim.dim_param = str(size)
+    return message
+
+
+def write_tensor(tensor: Tensor, message: TensorProto, place: Place = place_inline) -> None:
+    source = tensor.source
+    if source is not None:
+        # Data in a typed field stays there: small integers take less room that way.
+        message.CopyFrom(source)
+        if tensor.span is None and not (source.HasField("raw_data") and tensor.nbytes >= LARGE):
+            return
+        for field in ("raw_data", "external_data", "data_location"):
+            message.ClearField(field)
+    else:
+        message.data_type = tensor.dtype
+        message.dims.extend(tensor.shape)
+    if tensor.dtype == dtypes.STRING:
+        items = tensor.numpy().flat
+        message.string_data.extend(t if isinstance(t, bytes) else t.encode() for t in items)
+    else:
+        (place if tensor.nbytes >= LARGE else place_inline)(tensor, message)
+
+
+class Writer:
+    def __init__(self, model: Model, place: Place = place_inline) -> None:
+        self.model, self.place = model, place
+        self.visible: set[str] = set()
+        self.renamed: dict[Value, str] = {}
+
+    def graph(self, graph: Graph, proto: GraphProto) -> None:
+        if graph.notes is not None:
+            proto.CopyFrom(graph.notes)
+        proto.name = graph.name or "graph"
+        for value in {**dict.fromkeys(graph.inputs), **graph.initializers, **graph.sparse}:
+            self._define(value)
+        for value in graph.inputs:
+            self._describe(value, value.declared, proto.input.add())
+        for value in graph.initializers:
+            tensor, message = value.tensor or value.default, proto.initializer.add()
+            assert tensor is not None
+            write_tensor(tensor, message, self.place)
+            message.name = self._name(value)
+        for value, sparse in graph.sparse.items():
+            proto.sparse_initializer.append(sparse)
+            proto.sparse_initializer[-1].values.name = self._name(value)
+        for node in graph.nodes:
+            self.node(node, proto.node.add())
+        self._outputs(graph, proto)
+        inputs = set(graph.inputs)
+        for value in graph.values():
+            if value.declared is not None and value not in inputs:
+                self._describe(value, value.declared, proto.value_info.add())
+        if graph.owner is not None:
+            self.visible.difference_update(map(self._name, graph.values()))
+
+    def node(self, node: Node, proto: NodeProto) -> None:
+        if node.notes is not None:
+            proto.CopyFrom(node.notes)
+            del proto.input[:], proto.output[:]
+        holds_data = node.subgraphs or any(map(_holds_tensors, node.attrs.values()))
+        if node.source is None or holds_data:
+            del proto.attribute[:]
+            for name, value in node.attrs.items():
+                self._attribute(name, value, proto.attribute.add())
+        if node.source is None:
+            proto.op_type = node.op_type
+            for field, text in (("domain", node.domain), ("overload", "")):
+                if getattr(proto, field) != text:
+                    setattr(proto, field, text)
+        if proto.name != node.name:
+            proto.name = node.name
+        proto.input.extend([self._name(value) for value in node.inputs])
+        proto.output.extend([self._define(value) for value in node.outputs])
+
+    def _outputs(self, graph: Graph, proto: GraphProto) -> None:
+        seen: set[Value] = set()
+        for value in graph.outputs:
+            info = proto.output.add()
+            self._describe(value, graph.declared_outputs.get(value.name), info)
+            # onnxruntime wants each output of a subgraph to be its own, and distinct.
+            if graph.owner is not None and (value.graph is not graph or value in seen):
+                info.name = self.model.fresh_name(value.name)
+                proto.node.add(op_type="Identity", input=[self._name(value)], output=[info.name])
+            seen.add(value)
+
+    def _describe(self, value: Value, given: ValueInfoProto | None, info: ValueInfoProto) -> None:
+        if given is not None:
+            info.CopyFrom(given)
+        elif value.dtype != dtypes.UNKNOWN or value.container is not None:
+            info.type.CopyFrom(type_of(value))
+        info.name = self._name(value)
+
+    def _name(self, value: Value) -> str:
+        return self.renamed.get(value, value.name)
+
+    def _define(self, value: Value) -> str:
+        """An inner name that hides an outer one changes: a rule may have put that one to use."""
+        name = value.name
+        if name in self.visible:
+            name = self.renamed[value] = self.model.fresh_name(name)
+        if name:
+            self.visible.add(name)
+        return name
+
+    def _attribute(self, name: str, value: Any, proto: AttributeProto) -> None:
+        if isinstance(value, AttributeProto):
+            proto.CopyFrom(value)
+        elif isinstance(value, tuple):
+            self._list_attribute(value, proto)
+        elif isinstance(value, Integral):
+            proto.type, proto.i = AttributeProto.INT, int(value)
+        elif isinstance(value, Real):
+            proto.type, proto.f = AttributeProto.FLOAT, float(value)
+        elif isinstance(value, str):
+            proto.type, proto.s = AttributeProto.STRING, value.encode(errors="surrogateescape")
+        elif isinstance(value, Tensor):
+            proto.type = AttributeProto.TENSOR
+            write_tensor(value, proto.t, self.place)
+        else:
+            proto.type = AttributeProto.GRAPH
+            self.graph(value, proto.g)
+        proto.name = name
+
+    def _list_attribute(self, items: tuple[Any, ...], proto: AttributeProto) -> None:
+        if all(isinstance(item, Integral) for item in items):
+            proto.type = AttributeProto.INTS
+            proto.ints.extend(map(int, items))
+        elif isinstance(items[0], Real):
+            proto.type = AttributeProto.FLOATS
+            proto.floats.extend(map(float, items))
+        elif isinstance(items[0], str):
+            proto.type = AttributeProto.STRINGS
+            proto.strings.extend(text.encode(errors="surrogateescape") for text in items)
+        elif isinstance(items[0], Tensor):
+            proto.type = AttributeProto.TENSORS
+            for tensor in items:
+                write_tensor(tensor, proto.tensors.add(), self.place)
+        else:
+            proto.type = AttributeProto.GRAPHS
+            for graph in items:
+                self.graph(graph, proto.graphs.add())
+
+
+def _holds_tensors(attribute: Any) -> bool:
+    first = attribute[0] if isinstance(attribute, tuple) and attribute else attribute
+    return isinstance(first, Tensor)
