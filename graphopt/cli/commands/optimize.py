@@ -1,0 +1,115 @@
+"""`graphopt optimize`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from graphopt.cli import pins
+from graphopt.cli.pass_diff import print_pass_diff
+from graphopt.cli.summary import print_summary
+from graphopt.cli.terminal import BAD_INPUT, FINDING, ProgressBar, print_error
+from graphopt.errors import GraphoptError
+from graphopt.io import replace_file
+from graphopt.options import VERIFY_TIMEOUT, Options
+from graphopt.pipeline import Report
+from graphopt.pipeline.batch import Task, plan_targets, run_in_processes, run_task
+from graphopt.pipeline.job import accepts
+from graphopt.pipeline.order import selected_passes
+
+Texts = list[str] | None
+Paths = list[Path] | None
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(optimize)
+
+
+def optimize(
+    models: Annotated[list[Path], Argument(help="ONNX files or Paddle programs.")],
+    output: Annotated[Path | None, Option("--output", "-o", help="The file to write.")] = None,
+    out_dir: Annotated[Path | None, Option(help="Write here, under the same names.")] = None,
+    in_place: Annotated[bool, Option("--in-place", help="Replace each model.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Write no model.")] = False,
+    fail_on_change: Annotated[
+        bool, Option("--fail-on-change", help="Exit 1 if a model changed, as formatters do.")
+    ] = False,
+    report: Annotated[Path | None, Option(help="Write a JSON report here.")] = None,
+    jobs: Annotated[int, Option("--jobs", "-j", min=1, help="Models to work on at once.")] = 1,
+    passes: Annotated[Texts, Option(metavar="A,B", help="Run only these passes.")] = None,
+    skip: Annotated[Texts, Option(metavar="A,B", help="Leave these passes out.")] = None,
+    diff: Annotated[bool, Option("--diff", help="Show each pass's changes.")] = False,
+    diff_full: Annotated[bool, Option("--diff-full", help="Show repeated changes too.")] = False,
+    dump_passes: Annotated[Path | None, Option(help="Save the model after each pass.")] = None,
+    verify: Annotated[bool, Option(help="Run both models and compare them.")] = True,
+    require_verified: Annotated[bool, Option(help="Write only a verified result.")] = False,
+    verify_timeout: Annotated[float, Option(min=0, help="Seconds to verify.")] = VERIFY_TIMEOUT,
+    inputs: Annotated[Paths, Option(metavar="NPZ", help="Verify on these inputs too.")] = None,
+    expect: Annotated[Paths, Option(metavar="NPZ", help="The outputs for --inputs.")] = None,
+    input_shape: Annotated[Texts, Option(metavar="X:1,3", help="Pin an input's shape.")] = None,
+    input_value: Annotated[Texts, Option(metavar="X=1", help="Make an input constant.")] = None,
+    outputs: Annotated[Texts, Option(metavar="NAME", help="Keep only this output.")] = None,
+    trust_dim_names: Annotated[bool, Option(help="Take sizes of one name as equal.")] = False,
+    opset: Annotated[int | None, Option(help="Convert to this opset.")] = None,
+    dtype: Annotated[str | None, Option(metavar="fp16", help="Compute in this type.")] = None,
+    input_layout: Annotated[Texts, Option(metavar="X:OLD:NEW", help="As x:NHWC:NCHW.")] = None,
+    output_layout: Annotated[Texts, Option(metavar="Y:OLD:NEW", help="As y:NHWC:NCHW.")] = None,
+    as_step: Annotated[bool, Option("--as-step", help="Write one training step.")] = False,
+    distributed: Annotated[Texts, Option(metavar="NAME", help="Mark a lookup table.")] = None,
+) -> None:
+    """Optimize models, verify the results, and write <stem>.opt.onnx."""
+    options = Options(
+        passes=None if passes is None else pins.parse_names(passes),
+        skip=pins.parse_names(skip or ()),
+        input_shapes=pins.parse_shapes(input_shape or ()),
+        input_values=pins.parse_values(input_value or ()),
+        outputs=outputs or (),
+        trust_dim_names=trust_dim_names,
+        opset=opset,
+        dtype=dtype,
+        input_layouts=pins.parse_layouts(input_layout or (), "--input-layout"),
+        output_layouts=pins.parse_layouts(output_layout or (), "--output-layout"),
+        as_step=as_step,
+        distributed=distributed or (),
+        verify=verify,
+        require_verified=require_verified,
+        verify_timeout=verify_timeout,
+        inputs=inputs or (),
+        expect=expect or (),
+        diff=diff or diff_full,
+        dump_passes=dump_passes,
+    )
+    selected_passes(options)
+    tasks = plan_targets(models, output, out_dir, in_place)
+    if dry_run:
+        tasks = [(source, None) for source, _ in tasks]
+    code, reports = 0, []
+    for outcome in _outcomes(tasks, options, jobs):
+        if isinstance(outcome, GraphoptError):
+            print_error(str(outcome))
+            code = BAD_INPUT
+            continue
+        reports.append(outcome.to_json())
+        if options.diff:
+            print_pass_diff(outcome.edits, diff_full)
+        print_summary(outcome)
+        if not accepts(options, outcome.verification) or (fail_on_change and outcome.edits):
+            code = code or FINDING
+    if report is not None and reports:
+        content = reports if len(tasks) > 1 else reports[0]
+        replace_file(report, json.dumps(content, indent=2).encode() + b"\n")
+    raise typer.Exit(code)
+
+
+def _outcomes(
+    tasks: Sequence[Task], options: Options, jobs: int
+) -> Iterator[Report | GraphoptError]:
+    bar = ProgressBar(len(tasks))
+    pooled = run_in_processes(tasks, options, jobs) if jobs > 1 and len(tasks) > 1 else None
+    for task in tasks:
+        with bar.working_on(task[0].name):
+            outcome = run_task(task, options, bar) if pooled is None else next(pooled)
+        yield outcome

@@ -1,0 +1,44 @@
+"""The spelling of pins on the command line. A name may hold colons, as in `input:0`."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from graphopt.errors import GraphoptError
+
+
+def parse_shapes(given: Iterable[str]) -> dict[str, list[int | str]]:
+    shapes: dict[str, list[int | str]] = {}
+    for text in given:
+        name, sizes = _split(text, ":", 1, "--input-shape x:1,3,224,224")
+        parts = [part.strip() for part in sizes.split(",") if part.strip()]
+        shapes[name] = [int(p) if p.removeprefix("-").isdecimal() else p for p in parts]
+    return shapes
+
+
+def parse_values(given: Iterable[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for text in given:
+        name, literal = _split(text, "=", 1, "--input-value sr=16000")
+        listed = f"[{literal}]" if "," in literal and not literal.startswith("[") else literal
+        try:
+            values[name] = json.loads({"True": "true", "False": "false"}.get(listed, listed))
+        except ValueError:
+            values[name] = literal
+    return values
+
+
+def parse_layouts(given: Iterable[str], flag: str) -> dict[str, tuple[str, str]]:
+    parts = [_split(text, ":", 2, f"{flag} x:NHWC:NCHW") for text in given]
+    return {name: (old, new) for name, old, new in parts}
+
+
+def parse_names(given: Iterable[str]) -> list[str]:
+    return [name.strip() for text in given for name in text.split(",") if name.strip()]
+
+
+def _split(text: str, separator: str, cuts: int, example: str) -> list[str]:
+    parts = text.rsplit(separator, cuts)
+    if len(parts) != cuts + 1 or not parts[0]:
+        raise GraphoptError(f"can't read {text!r}; write it like {example}")
+    return parts

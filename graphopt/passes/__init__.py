@@ -1,0 +1,28 @@
+"""The passes. Each leaves a correct model on its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphopt.ir.graph import Model
+from graphopt.ir.rewriter import Rewriter
+from graphopt.options import Options
+
+
+@dataclass
+class Remarks:
+    """What a pass has to say about the finished model."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)  # more keys for the JSON report
+
+
+@dataclass(frozen=True)
+class Pass:
+    """`run` is called in rounds until no pass edits, so it must come to rest."""
+
+    name: str
+    summary: str
+    run: Callable[[Rewriter, Options], None]
+    remarks: Callable[[Model, Options], Remarks] = lambda _model, _options: Remarks()

@@ -1,0 +1,5 @@
+from graphopt.ir.rewriter import Rewriter
+from graphopt.options import Options
+from graphopt.passes import Pass, Remarks
+
+PASS = Pass("lookup-tables", "", lambda _rewriter, _options: None)

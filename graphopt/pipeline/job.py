@@ -1,0 +1,123 @@
+"""One model's trip: read, passes, write to a temporary file, verify that file, rename."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from graphopt.errors import GraphoptError, about
+from graphopt.io import Source, StagedModel, read_model, stage_model, stored_size
+from graphopt.ir.graph import Model
+from graphopt.ir.log import Log
+from graphopt.ir.proto import ModelProto
+from graphopt.ir.to_proto import model_to_proto
+from graphopt.options import Options, StrPath
+from graphopt.passes import Remarks
+from graphopt.pipeline.blame import Blame
+from graphopt.pipeline.report import Census, Report
+from graphopt.pipeline.transform import Progress, plain_conversion, quiet, transform
+from graphopt.verification import Verification, Verifier
+
+
+@dataclass(frozen=True)
+class Result:
+    model: ModelProto
+    report: Report
+
+
+def optimize(model: Source, **options: Any) -> Result:
+    """Optimize a path or a ModelProto, which is left as it was. No file is written.
+
+    The options are the command's flags; docs/python.md lists them. Raises GraphoptError on bad
+    input, and on a result that failed verification or lacks a required one.
+    """
+    job = Job(model, None, Options(**options))
+    report = job.run()
+    if not accepts(job.options, report.verification):
+        raise GraphoptError(f"{report.verification.status}: {report.verification.reason}")
+    return Result(model_to_proto(job.model), report)
+
+
+def accepts(options: Options, verification: Verification) -> bool:
+    """Whether a result may be handed to the user."""
+    status = verification.status
+    return status == "verified" if options.require_verified else status != "failed"
+
+
+class Job:
+    model: Model  # the result, once `run` has returned
+
+    def __init__(
+        self, source: Source, target: StrPath | None, options: Options, progress: Progress = quiet
+    ) -> None:
+        self.source, self.options, self.progress = source, options, progress
+        self.path = None if isinstance(source, ModelProto) else Path(source)
+        self.target = None if target is None else Path(target)
+
+    def run(self) -> Report:
+        with about(self.path or "the model"), ExitStack() as stack:
+            self.progress("read")
+            model = read_model(self.source)
+            before = Census.of(model, stored_size(self.source, model))
+            verifier = stack.enter_context(self._verifier()) if self.options.verify else None
+            blame = Blame(lambda log: self._probe(log, verifier))
+            while True:
+                log = Log(self.options.diff, banned=blame.banned)
+                with self._attempt(model, log, self.options) as (staged, remarks):
+                    verification = self._verify(staged, verifier)
+                    if verification.status != "failed" or not blame.undo_first_fault(log):
+                        self.model = model
+                        after = Census.of(model, staged.size)
+                        output = self._commit(staged, verification, log)
+                        break
+                model = read_model(self.source)
+        source = None if self.path is None else str(self.path)
+        said = remarks.notes, remarks.warnings, remarks.details
+        return Report(source, output, before, after, verification, blame.undone, *said, log.edits)
+
+    def _verifier(self) -> Verifier:
+        original = read_model(self.source)
+        if original.from_paddle:
+            plain_conversion(original)
+        return Verifier(original, self.options)
+
+    @contextmanager
+    def _attempt(
+        self, model: Model, log: Log, options: Options
+    ) -> Iterator[tuple[StagedModel, Remarks]]:
+        remarks = transform(model, options, log, self.progress)
+        self.progress("write")
+        with ExitStack() as stack:
+            target = self.target
+            if target is None:
+                target = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+            yield stack.enter_context(stage_model(model, target, self._in_place)), remarks
+
+    def _verify(self, staged: StagedModel, verifier: Verifier | None) -> Verification:
+        if verifier is None:
+            return Verification("skipped")
+        self.progress("verify")
+        return verifier.check(read_model(staged.path))
+
+    def _probe(self, log: Log, verifier: Verifier | None) -> Verification:
+        options = replace(self.options, dump_passes=None)
+        with self._attempt(read_model(self.source), log, options) as (staged, _):
+            return self._verify(staged, verifier)
+
+    @property
+    def _in_place(self) -> bool:
+        if self.path is None or self.target is None:
+            return False
+        return self.path.parent.resolve() / self.path.name == (
+            self.target.parent.resolve() / self.target.name
+        )
+
+    def _commit(self, staged: StagedModel, verification: Verification, log: Log) -> str | None:
+        # A file that is already optimal keeps its bytes, whoever serialized them.
+        unchanged = self._in_place and not log.edits
+        if self.target is None or unchanged or not accepts(self.options, verification):
+            return None
+        staged.commit()
+        return str(self.target)

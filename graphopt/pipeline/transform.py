@@ -1,0 +1,93 @@
+"""Runs the passes on a model in memory, between the changes that the user asked for."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+
+from graphopt.io import write_model
+from graphopt.ir.graph import Model
+from graphopt.ir.log import Log
+from graphopt.ir.rewriter import Rewriter
+from graphopt.options import Options
+from graphopt.passes import Pass, Remarks, half_precision, opset, specialize
+from graphopt.passes.lower_cond import lower_rowwise
+from graphopt.passes.momentum_inputs import as_step
+from graphopt.passes.variable_format import change_layouts
+from graphopt.pipeline.order import selected_passes
+
+Progress = Callable[[str], None]
+
+_MAX_ROUNDS = 32  # real models rest after three or four; this stops rules that undo each other
+
+
+def quiet(_stage: str) -> None:
+    """A Progress that shows nothing."""
+
+
+def transform(
+    model: Model, options: Options, log: Log | None = None, progress: Progress = quiet
+) -> Remarks:
+    """Optimize `model` itself. The edits go to `log`."""
+    passes = selected_passes(options)
+    run = _Run(Rewriter(model, log, options.trust_dim_names), options, progress)
+    # Pins come before any inference: a node that they cut off must not prove anything.
+    run.step("specialize", specialize.apply_pins)
+    run.refresh()
+    run.step("specialize", change_layouts)
+    if options.opset is not None:
+        run.step("opset", opset.convert)
+    run.rounds(passes)
+    run.step("lower-cond", lower_rowwise)
+    if options.as_step or model.from_paddle:
+        run.step("as-step", as_step)
+    run.rounds(passes)
+    if options.dtype is not None:
+        run.step("dtype", half_precision.convert)
+        run.rounds(passes)
+    remarks = Remarks()
+    for source in (opset.remarks, *(each.remarks for each in passes)):
+        found = source(model, options)
+        remarks.notes += found.notes
+        remarks.warnings += found.warnings
+        remarks.details |= found.details
+    return remarks
+
+
+def plain_conversion(model: Model) -> None:
+    """Make an imported program standard ONNX, and no more: the reference for verification."""
+    transform(model, Options(passes=()))
+
+
+class _Run:
+    def __init__(self, rewriter: Rewriter, options: Options, progress: Progress) -> None:
+        self.rewriter, self.options, self.progress = rewriter, options, progress
+        self.dumps = count(1)
+        self.inferred_at = self.rested_at = (-1, -1)
+
+    @property
+    def state(self) -> tuple[int, int]:
+        return len(self.rewriter.log.edits), self.rewriter.analysis.lessons
+
+    def refresh(self) -> None:
+        if self.inferred_at != self.state:
+            self.inferred_at = self.state
+            self.rewriter.refresh()
+
+    def rounds(self, passes: Sequence[Pass]) -> None:
+        """End on a round that starts from fresh shapes and changes nothing, as a rerun would."""
+        for _ in range(_MAX_ROUNDS):
+            if self.rested_at == self.state:
+                return
+            self.rested_at = self.state
+            self.refresh()
+            for each in passes:
+                self.step(each.name, each.run)
+
+    def step(self, name: str, run: Callable[[Rewriter, Options], None]) -> None:
+        self.progress(name)
+        self.rewriter.pass_name = name
+        before = len(self.rewriter.log.edits)
+        run(self.rewriter, self.options)
+        folder = self.options.dump_passes
+        if folder is not None and len(self.rewriter.log.edits) > before:
+            write_model(self.rewriter.model, Path(folder, f"{next(self.dumps):02}-{name}.onnx"))
