@@ -28,17 +28,22 @@ def read_model(source: Source) -> Model:
     with about(path):
         if is_paddle(path):
             return read_paddle(path)
-        require_model_bytes(path)
-        form = text_format(path)
-        proto = parse_text(path, form) if form else _parse_binary(path)
-        if not proto.HasField("graph"):
-            raise GraphoptError("no graph: the file is truncated, or not an ONNX model")
-        if not proto.opset_import and proto.ir_version >= 3:
-            raise GraphoptError("no opset imports: the file is truncated or damaged")
         locator = Locator(path)
-        model = model_from_proto(proto, locator)
+        model = model_from_proto(read_proto(path), locator)
         model.weight_files = frozenset(locator.files.values())
         return model
+
+
+def read_proto(path: Path) -> ModelProto:
+    """The message alone. A `Locator` finds the data of its large tensors."""
+    require_model_bytes(path)
+    form = text_format(path)
+    proto = parse_text(path, form) if form else _parse_binary(path)
+    if not proto.HasField("graph"):
+        raise GraphoptError("no graph: the file is truncated, or not an ONNX model")
+    if not proto.opset_import and proto.ir_version >= 3:
+        raise GraphoptError("no opset imports: the file is truncated or damaged")
+    return proto
 
 
 def _parse_binary(path: Path) -> ModelProto:

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import dtypes, facts
+from graphopt.ir.cost import Budget, freed_by
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Value
 from graphopt.ir.shapes import Analysis
 from graphopt.ir.tensor import Tensor
 
 _DATA_ARGUMENTS = ("min", "max", "value")  # these have the type of the first input
 _FLOAT_ARGUMENTS = ("ratio", "scales")
+_PROBE = ABSENT.graph.sink
 
 
 class Builder:
@@ -24,6 +26,7 @@ class Builder:
     def __init__(self, model: Model, graph: Graph, analysis: Analysis | None = None) -> None:
         self.model, self.graph = model, graph
         self.analysis = analysis or Analysis(model)
+        self.budget = Budget(model)
         self.opset = model.opset
         self.position = 0
         self.nodes: list[Node] = []
@@ -92,6 +95,18 @@ class Builder:
 
     def ints(self, numbers: Any) -> Value:
         return self.constant(numbers, dtypes.INT64)
+
+    def if_fewer(self, old: Value, new: Value | None) -> Value | None:
+        """`new`, if putting it in the place of `old` leaves fewer nodes."""
+        if new is None:
+            return None
+        # Count `new` as used, or it would seem to go along with `old`.
+        new.uses[_PROBE] = 1
+        try:
+            saved = len(freed_by([old])[0]) - sum(not node.is_unused for node in self.nodes)
+        finally:
+            del new.uses[_PROBE]
+        return new if saved > 0 else None
 
     def _operand(self, given: Any) -> Value:
         if isinstance(given, Value):

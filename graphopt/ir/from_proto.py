@@ -216,8 +216,8 @@ def _require_whole(tensor: Tensor, message: TensorProto) -> None:
     elif message.HasField("raw_data") and dtypes.bits(tensor.dtype):
         held, needed = len(message.raw_data), tensor.nbytes
     elif tensor.dtype in dtypes.NATIVE or tensor.dtype == dtypes.STRING:
-        fields = (message.float_data, message.int32_data, message.int64_data, message.double_data)
-        held = sum(map(len, fields)) + len(message.uint64_data) + len(message.string_data)
+        kinds = "float", "double", "int32", "int64", "uint64", "string"
+        held = sum(len(getattr(message, f"{kind}_data")) for kind in kinds)
         needed = tensor.size
     else:
         return

@@ -30,8 +30,8 @@ class Rewriter:
         self.log = log or Log()
         self.pass_name = ""
         self.analysis = Analysis(model, trust_dim_names)
-        self.grown = 0  # bytes that edits have added to the file; see passes/growth.py
         self._build = Builder(model, model.graph, self.analysis)
+        self.budget = self._build.budget
         self._replaced: list[tuple[Value, Value, bool]] = []  # old, new, old was an output
         self._loose: list[Value] = []
         self._rewired: list[Node] = []
@@ -42,6 +42,7 @@ class Rewriter:
         self.model.sort()
         self._build.opset = self.model.opset
         self.analysis.run()
+        self.budget.measure()
 
     def apply(self, rules: Sequence[Rule]) -> None:
         """Rewrite from the first node to the last, going back to each node that an edit touches."""
@@ -132,10 +133,12 @@ class Rewriter:
         build = self._builder_at(node)
         result = rule.rewrite(node, build)
         pairs = None if result is None else self._changes(node, result)
-        if not pairs or not self.allows(rule.name, node):
+        growth = self._growth(pairs) if pairs and self.allows(rule.name, node) else None
+        if not pairs or growth is None:
             if build.nodes or build.constants:
                 self._sweep([*build.constants, *(v for n in build.nodes for v in n.outputs)])
             return False
+        self.budget.spend(growth)
         entry = self._begin(rule.name, node)
         for old, new in pairs.items():
             self.replace(old, new)
@@ -149,6 +152,11 @@ class Rewriter:
         if any(value.pinned for value in (*node.inputs, *result, *result.values())):
             return {}
         return {old: new for old, new in result.items() if self._is_change(old, new)}
+
+    def _growth(self, pairs: Mapping[Value, Value]) -> int | None:
+        kept = [value for value in self._build.constants if value.uses or value in pairs.values()]
+        added = sum(value.tensor.nbytes for value in kept if value.tensor is not None)
+        return self.budget.growth(added, pairs)
 
     def _is_change(self, old: Value, new: Value) -> bool:
         if old is new or not old.uses:

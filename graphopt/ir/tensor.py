@@ -105,6 +105,14 @@ class Tensor:
             yield message.raw_data
             yield from (len(text).to_bytes(8, "little") + text for text in message.string_data)
 
+    def head(self, length: int) -> bytes:
+        """The first bytes, to tell most tensors apart without reading them."""
+        if self.span is not None:
+            return next(self.span.chunks(length), b"")
+        if self.dtype in dtypes.NATIVE:
+            return self.numpy().flat[:length].tobytes()[:length]
+        return next(self.chunks())[:length]
+
     def digest(self) -> bytes:
         """A hash of the bytes, so 0.0 and -0.0 differ."""
         if self._digest is None:

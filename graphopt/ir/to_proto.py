@@ -169,7 +169,7 @@ class Writer:
 
     def _define(self, value: Value) -> str:
         """An inner name that hides an outer one changes: a rule may have put that one to use."""
-        name = value.name
+        name = self._name(value)
         if name in self.visible:
             name = self.renamed[value] = self.model.fresh_name(name)
         if name:

@@ -1,5 +1,7 @@
 """Shape rules for operators that make, reshape, join or repeat tensors."""
 
+import math
+
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.dims import Dim, Shape
 from graphopt.ir.graph import Node
@@ -38,6 +40,10 @@ def constant_of_shape(node: Node, _: Analysis) -> Type:
 @shape_rule("Range")
 def number_range(node: Node, _: Analysis) -> Type:
     dtype = node.inputs[0].dtype
+    numbers = [value.scalar for value in node.inputs]
+    if dtype in dtypes.FLOATS and None not in numbers:
+        first, last, stride = map(dtypes.NATIVE[dtype].type, numbers)
+        return Type(dtype, [max(math.ceil(float(last - first) / float(stride)), 0)])
     start, limit, delta = map(items, node.inputs)
     if not start or not limit or not delta or not isinstance(delta[0], int) or delta[0] == 0:
         return Type(dtype, [None])

@@ -1,0 +1,95 @@
+"""Nodes that scale and shift one value by constants, in a form that composes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphopt.ir import dtypes
+from graphopt.ir.graph import Node, Value
+from graphopt.ir.tensor import Array
+from graphopt.passes.matching import either_order
+
+AFFINE_OPS = ("Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization")
+_MAX_ELEMENTS = 1 << 16  # a larger constant is a weight in its own right
+
+
+class Affine(NamedTuple):
+    """source * scale + shift, in float64. The constants keep the rank that they broadcast to."""
+
+    source: Value
+    scale: Array
+    shift: Array
+
+    @property
+    def scales(self) -> bool:
+        return bool((self.scale != 1).any())
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(self.scale.shape, self.shift.shape)
+
+    def after(self, first: "Affine") -> "Affine":
+        return Affine(first.source, first.scale * self.scale, first.shift * self.scale + self.shift)
+
+
+def as_affine(node: Node | None) -> Affine | None:
+    """None unless the type is a float and all the constants are finite."""
+    if node is None or node.op not in AFFINE_OPS or node.output.dtype not in dtypes.FLOATS:
+        return None
+    with np.errstate(all="ignore"):
+        found = _normalization(node) if node.op == "BatchNormalization" else _arithmetic(node)
+    if found is None or found.source.pinned:
+        return None
+    return found if np.isfinite(found.scale).all() and np.isfinite(found.shift).all() else None
+
+
+def narrowed(numbers: Array, dtype: int) -> Array | None:
+    """In the model's type, unless one of them would overflow there or lose its digits."""
+    limits, size = np.finfo(dtypes.NATIVE[dtype]), np.abs(numbers)
+    largest = size.max(initial=0)
+    # Beside much larger weights a tiny one may vanish, as it does in their sum.
+    if not largest <= limits.max or 0 < largest < limits.tiny / limits.eps**0.5:
+        return None
+    return numbers.astype(limits.dtype)
+
+
+def _small_constant(value: Value) -> Array | None:
+    tensor = value.tensor
+    if tensor is None or not 0 < tensor.size <= _MAX_ELEMENTS or tensor.dtype not in dtypes.FLOATS:
+        return None
+    return tensor.numpy().astype(np.float64)
+
+
+def _arithmetic(node: Node) -> Affine | None:
+    one, zero = np.ones(()), np.zeros(())
+    if node.op == "Neg":
+        return Affine(node.inputs[0], -one, zero)
+    for source, other in either_order(node):
+        if source.tensor is None and (constant := _small_constant(other)) is not None:
+            if node.op in ("Add", "Sub"):
+                return Affine(source, one, constant if node.op == "Add" else np.asarray(-constant))
+            return Affine(source, constant if node.op == "Mul" else np.asarray(1 / constant), zero)
+    if node.op == "Sub" and (constant := _small_constant(node.inputs[0])) is not None:
+        return Affine(node.inputs[1], -one, constant) if node.inputs[1].tensor is None else None
+    return None
+
+
+def _normalization(node: Node) -> Affine | None:
+    source = node.inputs[0]
+    training = node.attrs.get("training_mode") or len(node.outputs) > 1
+    if training or not node.attrs.get("spatial", 1) or (source.rank or 0) < 2:
+        return None
+    found = [_small_constant(value) for value in node.inputs[1:]]
+    per_channel = (-1,) + (1,) * ((source.rank or 0) - 2)
+    arrays = [
+        array.reshape(per_channel) for array in found if array is not None and array.ndim == 1
+    ]
+    if len(arrays) != 4 or len({array.shape for array in arrays}) != 1:
+        return None
+    gain, bias, mean, variance = arrays
+    scale = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
+    return Affine(source, scale, bias - mean * scale)

@@ -1,0 +1,128 @@
+"""Chains of arithmetic, logic and clipping."""
+
+import math
+
+import numpy as np
+
+from graphopt.ir import dtypes, facts
+from graphopt.ir.builder import Builder
+from graphopt.ir.graph import Node, Value
+from graphopt.ir.rules import rule
+from graphopt.passes.affine import AFFINE_OPS, Affine, as_affine, narrowed
+from graphopt.passes.matching import either_order, fits_into, sign_of_zero_matters, uniform
+
+_ARITHMETIC = [op for op in AFFINE_OPS if op != "BatchNormalization"]
+_OPPOSITES = {
+    "Less": "GreaterOrEqual",
+    "Greater": "LessOrEqual",
+    "LessOrEqual": "Greater",
+    "GreaterOrEqual": "Less",
+}
+
+
+@rule(*_ARITHMETIC)
+def merge_constants(node: Node, build: Builder) -> Value | None:
+    """(x * a + b) * c + d -> x * e + f, and so for any run that gets shorter."""
+    if node.output.dtype not in (dtypes.FLOAT, dtypes.DOUBLE):
+        return None
+    if not any(value.only_made_by(*_ARITHMETIC) for value in node.inputs):
+        return None
+    total = as_affine(node)
+    for length in (2, 3):
+        step = total and as_affine(total.source.only_made_by(*_ARITHMETIC))
+        if total is None or step is None or not _composes(step, total):
+            return None
+        total = total.after(step)
+        if total.scales + total.shifts < length:
+            return _build_affine(build, total)
+    return None
+
+
+def _composes(first: Affine, second: Affine) -> bool:
+    """Whether joining them only moves roundings, and doesn't undo one that the model relies on."""
+    if np.prod(np.broadcast_shapes(first.shape, second.shape)) > max(
+        math.prod(first.shape), math.prod(second.shape)
+    ):
+        return False
+    # An infinity times 0 is NaN, and a huge factor may overflow on purpose.
+    factors = np.abs([*first.scale.flat, *second.scale.flat])
+    if not ((factors > 2**-40) & (factors < 2**40)).all():
+        return False
+    # (x + 2**23) - 2**23 rounds x, and (x - 1) + 1e-10 keeps a result from being 0.
+    a, b = np.broadcast_arrays(first.shift * second.scale, second.shift)
+    small, large = np.minimum(abs(a), abs(b)), np.maximum(abs(a), abs(b))
+    return bool(((small == 0) | ((small * 1024 > large) & (abs(a + b) * 16 > large))).all())
+
+
+def _build_affine(build: Builder, total: Affine) -> Value | None:
+    result = total.source
+    steps = [("Mul", total.scale)] * total.scales + [("Add", total.shift)] * total.shifts
+    if not fits_into(total.shape, result.shape):
+        steps = [(op, np.broadcast_to(c, total.shape)) for op, c in steps or [("Mul", total.scale)]]
+    for op, constant in steps:
+        numbers = narrowed(constant, result.dtype)
+        if numbers is None:
+            return None
+        result = build.node(op, [result, numbers]).output
+    return result
+
+
+@rule("Add", "Sub")
+def absorb_negation(node: Node, build: Builder) -> Value | None:
+    """a + -b -> a - b, and a - -b -> a + b"""
+    for a, b in either_order(node):
+        if negation := b.only_made_by("Neg"):
+            return build.node("Sub" if node.op == "Add" else "Add", [a, negation.inputs[0]]).output
+    return None
+
+
+@rule("Where")
+def swap_where(node: Node, build: Builder) -> Value | None:
+    """Where(Not(c), a, b) -> Where(c, b, a)"""
+    condition, a, b = node.inputs
+    negation = condition.made_by("Not")
+    # onnxruntime's Where keeps the sign of a zero on one side alone.
+    if negation is None or (a.dtype in dtypes.FLOATS and sign_of_zero_matters(node.output)):
+        return None
+    return build.like(node, [negation.inputs[0], b, a]).output
+
+
+@rule("Not", since=12)
+def invert_comparison(node: Node, build: Builder) -> Value | None:
+    """Not(a < b) -> a >= b, for integers: NaN fails both."""
+    inner = node.inputs[0].only_made_by(*_OPPOSITES)
+    if inner is None or inner.inputs[0].dtype not in dtypes.INDICES:
+        return None
+    return build.node(_OPPOSITES[inner.op], inner.inputs).output
+
+
+@rule("Equal")
+def drop_comparison_with_truth(node: Node, build: Builder) -> Value | None:
+    """b == true -> b, and b == false -> Not(b)"""
+    for flag, other in either_order(node):
+        truth = uniform(other) if flag.dtype == dtypes.BOOL else None
+        if truth is not None and fits_into(other.shape, flag.shape):
+            return flag if truth else build.Not(flag)
+    return None
+
+
+def clip_bounds(node: Node | None) -> tuple[float, float] | None:
+    """The constant range of a Clip or Relu. An omitted bound is the type's last finite number."""
+    if node is None or node.output.dtype not in (dtypes.FLOAT, dtypes.DOUBLE):
+        return None
+    if node.op == "Relu":
+        return 0.0, math.inf
+    largest = float(np.finfo(dtypes.NATIVE[node.output.dtype]).max)
+    low, high = facts.number(node, "min", -largest), facts.number(node, "max", largest)
+    return (low, high) if low is not None and high is not None and low <= high else None
+
+
+@rule("Clip", "Relu")
+def merge_clips(node: Node, build: Builder) -> Value | None:
+    """Clip(Clip(x)) -> Clip(x)"""
+    inner = node.inputs[0].only_made_by("Clip", "Relu")
+    first, second = clip_bounds(inner), clip_bounds(node)
+    if inner is None or first is None or second is None:
+        return None
+    low, high = (min(max(bound, second[0]), second[1]) for bound in first)
+    return build.Clip(inner.inputs[0], min=low, max=high)

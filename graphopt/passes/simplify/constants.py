@@ -1,0 +1,76 @@
+"""Constant nodes become initializers, and equal initializers become one."""
+
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from graphopt.ir.builder import Builder
+from graphopt.ir.graph import Graph, Model, Node, Value
+from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.rules import rule
+from graphopt.ir.tensor import LARGE, Tensor
+
+_SAMPLE = 256  # bytes that are compared before a whole weight is hashed
+
+
+@rule("Constant")
+def lift_constant(node: Node, build: Builder) -> Value | None:
+    tensor = node.output.tensor
+    return None if tensor is None or node.output.is_output else build.constant(tensor)
+
+
+def tidy_constants(rewriter: Rewriter) -> None:
+    rewriter.apply([lift_constant])
+    for first, *others in _equal_groups(_candidates(rewriter.model)):
+        for other in others:
+            if rewriter.allows("share_weight", other):
+                with rewriter.edit("share_weight", other):
+                    home = _common_scope(first.graph, other.graph)
+                    if home is not first.graph:
+                        rewriter.move(first, home)
+                    rewriter.replace(other, first)
+
+
+def _candidates(model: Model) -> Iterable[tuple[Hashable, Value, Tensor]]:
+    """Each constant, with the scope in which it may be shared."""
+    # Other parts of the file know these by name.
+    named = {
+        name
+        for graph in model.graphs()
+        for note in (graph.notes.quantization_annotation if graph.notes else ())
+        for name in (
+            note.tensor_name,
+            *(entry.value for entry in note.quant_parameter_tensor_names),
+        )
+    }
+    named.update(_marked_tables(model))
+    for root in model.roots():
+        for graph in root.graphs():
+            for value in graph.initializers:
+                tensor = value.tensor
+                if tensor is None or value.is_output or value.pinned or value.name in named:
+                    continue
+                # Runtimes infer shapes from a small constant only in the graph that holds it.
+                yield (root if tensor.nbytes >= LARGE else graph), value, tensor
+
+
+def _marked_tables(model: Model) -> list[str]:
+    return list(json.loads(model.metadata("graphopt.tables") or "{}").get("distributed", ()))
+
+
+def _equal_groups(candidates: Iterable[tuple[Hashable, Value, Tensor]]) -> list[list[Value]]:
+    similar: dict[Hashable, list[tuple[Value, Tensor]]] = defaultdict(list)
+    for scope, value, tensor in candidates:
+        similar[scope, tensor.dtype, tensor.shape, tensor.head(_SAMPLE)].append((value, tensor))
+    equal: dict[Hashable, list[Value]] = defaultdict(list)
+    for key, members in similar.items():
+        for value, tensor in members if len(members) > 1 else ():
+            equal[key, tensor.digest()].append(value)
+    return [group for group in equal.values() if len(group) > 1]
+
+
+def _common_scope(a: Graph, b: Graph) -> Graph:
+    while not b.sees(a):
+        assert a.parent is not None
+        a = a.parent
+    return a
