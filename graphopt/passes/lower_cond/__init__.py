@@ -1,9 +1,83 @@
+"""The `lower-cond` pass: fewer and smaller Ifs, and standard ONNX for the row-wise conditional."""
+
+from dataclasses import asdict
+
+from graphopt.ir import facts
+from graphopt.ir.graph import Model, Node
 from graphopt.ir.rewriter import Rewriter
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
+from graphopt.passes.lower_cond import rowwise, sharing
+from graphopt.passes.lower_cond.branches import Lifter, is_editable
+from graphopt.passes.lower_cond.explain import Conditional, conditionals
+from graphopt.passes.lower_cond.inlining import Inliner
+from graphopt.passes.lower_cond.selection import if_to_where
 
-PASS = Pass("lower-cond", "", lambda _rewriter, _options: None)
+__all__ = ["PASS", "Conditional", "conditionals", "lower_rowwise"]
+
+_MAX_NOTES = 5
+_SHRINKING = (
+    sharing.hoist_shared_nodes,
+    sharing.forward_shared_outputs,
+    if_to_where,
+    sharing.sink_shared_nodes,
+)
 
 
-def lower_rowwise(rewriter: Rewriter, options: Options) -> None:
-    pass
+def lower_rowwise(rewriter: Rewriter, _options: Options) -> None:
+    """Lower what the pass has left, in the plainest way, so that the model is standard ONNX."""
+    if _nodes(rewriter.model, facts.ROWWISE_IF):
+        rowwise.lower_all(rewriter, plainly=True)
+    imports = rewriter.model.header.opset_import
+    for entry in [entry for entry in imports if entry.domain == facts.OWN_DOMAIN]:
+        imports.remove(entry)
+
+
+def _run(rewriter: Rewriter, _options: Options) -> None:
+    model = rewriter.model
+    present = {node.op for node in _nodes(model, "If", facts.ROWWISE_IF)}
+    if facts.ROWWISE_IF in present:
+        rowwise.lower_all(rewriter, plainly=False)
+    if "If" not in present:
+        return
+    edits, lifter = len(rewriter.log.edits), Lifter(rewriter)
+    model.sort()
+    inliner = Inliner(lifter)
+    for graph in model.roots():
+        inliner.sweep(graph.nodes)
+    if inliner.edited:
+        model.sort()
+    for node in sorted(_nodes(model, "If"), key=lambda node: node.position):  # inner ones first
+        for step in _SHRINKING:
+            # After inlining, `simplify` has work in the branches that sinking would split up.
+            waits = inliner.edited and step is sharing.sink_shared_nodes
+            if node.alive and not node.is_unused and is_editable(node) and not waits:
+                for graph in node.subgraphs:
+                    graph.sort()
+                step(node, lifter)
+    if len(rewriter.log.edits) > edits:
+        rewriter.refresh()
+
+
+def _nodes(model: Model, *ops: str) -> list[Node]:
+    return [node for node in model.walk() if node.op in ops]
+
+
+def _remarks(model: Model, _options: Options) -> Remarks:
+    left = conditionals(model)
+    notes = [
+        f"the If {each.node!r} stays: {each.reason}"
+        + (f"; {each.pin} would remove it" if each.pin else "")
+        for each in left[:_MAX_NOTES]
+    ]
+    if len(left) > _MAX_NOTES:
+        notes.append(f"{len(left) - _MAX_NOTES} more Ifs stay; `graphopt inspect` says why")
+    return Remarks(notes, details={"conditionals": [asdict(each) for each in left]})
+
+
+PASS = Pass(
+    "lower-cond",
+    "Inline Ifs that go one way, share what branches have in common, and make cheap ones Where",
+    _run,
+    _remarks,
+)

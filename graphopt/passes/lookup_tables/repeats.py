@@ -1,0 +1,55 @@
+"""Reads the same rows of a table once, even if the ids come in another type or shape."""
+
+from graphopt.ir import dims, dtypes
+from graphopt.ir.graph import Node, Value
+from graphopt.ir.rewriter import Rewriter
+from graphopt.passes.lookup_tables.finder import VIEWS, Table
+
+_RULE = "drop_repeated_lookup"
+
+
+def drop_repeated_lookups(table: Table, rewriter: Rewriter) -> None:
+    earlier: dict[tuple[Value, int, Value], list[Node]] = {}
+    for gather in [lookup.gather for lookup in table.lookups if not lookup.local]:
+        if not gather.alive or gather.suspect or gather.output.pinned or gather.is_unused:
+            continue
+        key = gather.inputs[0], gather.attrs.get("axis", 0), _same_numbers(gather.inputs[1])
+        others = earlier.setdefault(key, [])
+        first = next((other for other in others if _can_serve(other, gather)), None)
+        if first is None or not rewriter.allows(_RULE, gather):
+            others.append(gather)
+            continue
+        with rewriter.edit(_RULE, gather) as build:
+            rows = first.output
+            if not _same_shape(first, gather):
+                rows = build.Reshape(rows, shape=_target(gather.output))
+            rewriter.replace(gather.output, rows)
+
+
+def _same_numbers(ids: Value) -> Value:
+    """The earliest value with these ids in this order."""
+    while (node := ids.made_by(*VIEWS, "Cast")) is not None:
+        source = node.inputs[0]
+        if source.dtype not in dtypes.INTEGERS or not dtypes.holds_every(ids.dtype, source.dtype):
+            break
+        ids = source
+    return ids
+
+
+def _can_serve(first: Node, later: Node) -> bool:
+    if not first.alive or not later.graph.sees(first.graph) or first.position >= later.position:
+        return False
+    return _same_shape(first, later) or _target(later.output) is not None
+
+
+def _same_shape(first: Node, later: Node) -> bool:
+    a, b = first.inputs[1], later.inputs[1]
+    return a is b or (a.shape is not None and a.shape == b.shape)
+
+
+def _target(rows: Value) -> list[int] | None:
+    """The shape as a constant for Reshape, which has room for one open size."""
+    if rows.shape is None:
+        return None
+    target = [size if isinstance(size, int) else -1 for size in rows.shape]
+    return target if target.count(-1) <= 1 and dims.volume(target) != 0 else None

@@ -1,0 +1,67 @@
+"""The two branches of a conditional, and moving their contents out."""
+
+from collections import Counter
+from functools import cached_property
+
+from graphopt.ir.graph import Graph, Node, Value
+from graphopt.ir.rewriter import Rewriter
+
+
+def branches(node: Node) -> tuple[Graph, Graph]:
+    """The true side, then the false side."""
+    return node.attrs["then_branch"], node.attrs["else_branch"]
+
+
+def is_editable(node: Node) -> bool:
+    """Whether the conditional is well formed, and all that it holds may move."""
+    if node.suspect or any(value.pinned for value in (*node.inputs, *node.outputs)):
+        return False
+    sides = branches(node)
+    return all(len(side.outputs) == len(node.outputs) and not side.sparse for side in sides)
+
+
+class Lifter:
+    """Moves nodes and constants from a branch to the graph around it, within an edit."""
+
+    def __init__(self, rewriter: Rewriter) -> None:
+        self.rewriter = rewriter
+
+    def lift_all(self, branch: Graph) -> None:
+        for item in (*branch.initializers, *branch.nodes):
+            self.lift(item)
+
+    def speculate(self, branch: Graph) -> None:
+        """Lift a branch that will now always run. Its declared shapes held only when taken."""
+        for value in branch.values():
+            value.declared = None
+        self.lift_all(branch)
+
+    def lift(self, item: Node | Value) -> None:
+        parent = item.graph.parent
+        assert parent is not None
+        self.rewriter.move(item, parent)
+        if isinstance(item, Node):
+            self._name_apart(item)
+        self.rewriter.release(*(item.outputs if isinstance(item, Node) else [item]))
+
+    @cached_property
+    def _node_names(self) -> Counter[str]:
+        return Counter(node.name for node in self.rewriter.model.walk())
+
+    def _name_apart(self, node: Node) -> None:
+        """onnxruntime refuses two nodes of one name in a graph, but not in two branches."""
+        names, stem = self._node_names, node.name
+        if not stem or names[stem] <= 1:
+            return
+        names[stem] -= 1
+        suffix = names[stem]
+        while f"{stem}_{suffix}" in names:
+            suffix += 1
+        node.name = f"{stem}_{suffix}"
+        names[node.name] = 1
+
+
+def substitute(rewriter: Rewriter, old: Value, new: Value) -> None:
+    """Have the users of `old` read `new`. Unlike `replace`, this passes on no name or shape."""
+    for user in list(old.uses):
+        rewriter.set_inputs(user, [new if value is old else value for value in user.inputs])

@@ -1,0 +1,169 @@
+"""Moves what both branches of an If compute out of it: to before it, or to after it."""
+
+from collections.abc import Hashable
+
+from graphopt.ir import facts
+from graphopt.ir.facts import Trait
+from graphopt.ir.graph import ABSENT, Graph, Node, Value
+from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.tensor import Tensor
+from graphopt.passes.lower_cond.branches import Lifter, branches, substitute
+
+# A runtime fuses these with the operator that follows, which it can't do across an If.
+_FUSING = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
+
+
+def hoist_shared_nodes(node: Node, lifter: Lifter) -> None:
+    """Whichever branch is taken runs such a node, so it may as well run first."""
+    rewriter = lifter.rewriter
+    then, otherwise = branches(node)
+    for mine in list(then.nodes):
+        if not mine.alive or not _is_movable(mine):
+            continue
+        if any(value.graph is then and value.tensor is None for value in mine.inputs):
+            continue
+        outer = next((v for v in mine.inputs if v.tensor is None and v is not ABSENT), None)
+        rivals = [] if outer is None else [user for user in outer.uses if user.graph is otherwise]
+        twin = next((other for other in rivals if _computes_the_same(mine, other)), None)
+        if twin is None or not rewriter.allows("hoist_shared_node", mine):
+            continue
+        with rewriter.edit("hoist_shared_node", mine):
+            _lift_constants(mine, lifter)
+            lifter.lift(mine)
+            for kept, dropped in zip(mine.outputs, twin.outputs, strict=True):
+                kept.declared = None
+                substitute(rewriter, dropped, kept)
+
+
+def forward_shared_outputs(node: Node, lifter: Lifter) -> None:
+    """An output that is the same either way, or that nothing reads, leaves the If."""
+    rewriter = lifter.rewriter
+    then, otherwise = branches(node)
+    for old in list(node.outputs):
+        if not node.alive:
+            return
+        index = node.outputs.index(old)
+        a, b = (_behind_copies(side.outputs[index]) for side in (then, otherwise))
+        shared = _holds_the_same(a, b)
+        if (shared or not old.uses) and rewriter.allows("drop_if_output", old):
+            with rewriter.edit("drop_if_output", old):
+                if old.uses:
+                    if a.graph is then:
+                        lifter.lift(a.producer or a)
+                    rewriter.replace(old, a)
+                _drop_output(node, index, rewriter)
+
+
+def sink_shared_nodes(node: Node, lifter: Lifter) -> None:
+    """If(c, f(a), f(b)) -> f(If(c, a, b))"""
+    index = 0
+    while node.alive and index < len(node.outputs):
+        index = 0 if _sink(node, index, lifter) else index + 1
+
+
+def _sink(node: Node, index: int, lifter: Lifter) -> bool:
+    rewriter, old = lifter.rewriter, node.outputs[index]
+    then, otherwise = branches(node)
+    mine, twin = _last_step(then, index), _last_step(otherwise, index)
+    if mine is None or twin is None or not _same_operator(mine, twin):
+        return False
+    inputs = list(zip(mine.inputs, twin.inputs, strict=True))
+    differing = {(a, b): None for a, b in inputs if not _holds_the_same(a, b)}
+    results = dict(
+        zip(zip(then.outputs, otherwise.outputs, strict=True), node.outputs, strict=True)
+    )
+    fresh = [pair for pair in differing if pair not in results]
+    if not differing or not all(_can_leave(*pair, node) for pair in fresh):
+        return False
+    if any(len({pair[side] for pair in fresh}) < len(fresh) for side in (0, 1)):
+        return False
+    if not rewriter.allows("sink_shared_node", old):
+        return False
+    with rewriter.edit("sink_shared_node", old) as build:
+        rewriter.set_inputs(node, node.inputs)
+        for a, b in fresh:
+            results[a, b] = node.add_output(rewriter.model.fresh_name(old.name))
+            rewriter.set_inputs(then.sink, [*then.outputs, a])
+            rewriter.set_inputs(otherwise.sink, [*otherwise.outputs, b])
+        rewriter.analysis.infer(node)
+        _lift_constants(mine, lifter)
+        after = build.like(mine, [results[a, b] if (a, b) in differing else a for a, b in inputs])
+        del build.ancestors[after]  # the name of a node in a branch may be taken out here
+        rewriter.replace(old, after.output)
+        _drop_output(node, index, rewriter)
+    return True
+
+
+def _last_step(branch: Graph, index: int) -> Node | None:
+    """The node that makes this output and nothing else, if no fusion needs it in the branch."""
+    value = branch.outputs[index]
+    node = value.producer
+    if node is None or node.graph is not branch or value.uses != {branch.sink: 1}:
+        return None
+    if len(node.outputs) != 1 or not _is_movable(node):
+        return None
+    # Arithmetic may be the end of a pattern that `fuse` looks for, such as a Gelu.
+    arithmetic = Trait.ELEMENTWISE in facts.traits(node.op) and len(node.inputs) > 1
+    return None if arithmetic or any(each.made_by(*_FUSING) for each in node.inputs) else node
+
+
+def _can_leave(a: Value, b: Value, node: Node) -> bool:
+    """Whether the pair can be a new output of the If, with no copy made and no shape lost."""
+    for value, side in zip((a, b), branches(node), strict=True):
+        if value.graph is not side or value.tensor is not None or value.is_output:
+            return False
+    if a.shape is None or b.shape is None or a.dtype != b.dtype or a.elements is not None:
+        return False
+    fixed = [[size if isinstance(size, int) else None for size in v.shape or ()] for v in (a, b)]
+    return fixed[0] == fixed[1]
+
+
+def _drop_output(node: Node, index: int, rewriter: Rewriter) -> None:
+    rewriter.set_inputs(node, node.inputs)
+    if len(node.outputs) == 1:
+        rewriter.release(node.output)
+        return
+    node.outputs.pop(index).producer = None
+    for side in branches(node):
+        rewriter.set_inputs(side.sink, [*side.outputs[:index], *side.outputs[index + 1 :]])
+    rewriter.release(*node.outputs)
+
+
+def _lift_constants(node: Node, lifter: Lifter) -> None:
+    for value in node.inputs:
+        if value.tensor is not None and value.graph is node.graph:
+            lifter.lift(value.producer or value)
+
+
+def _is_movable(node: Node) -> bool:
+    if node.suspect or node.subgraphs or node.is_unused or node.op in ("Constant", "Identity"):
+        return False
+    return facts.is_deterministic(node)
+
+
+def _behind_copies(value: Value) -> Value:
+    while (copy := value.made_by("Identity")) is not None:
+        value = copy.inputs[0]
+    return value
+
+
+def _computes_the_same(a: Node, b: Node) -> bool:
+    same = _is_movable(b) and _same_operator(a, b)
+    return same and all(map(_holds_the_same, a.inputs, b.inputs))
+
+
+def _same_operator(a: Node, b: Node) -> bool:
+    return _signature(a) == _signature(b)
+
+
+def _signature(node: Node) -> tuple[Hashable, ...]:
+    # `repr` tells 0.0 from -0.0.
+    attrs = {(k, v.key() if isinstance(v, Tensor) else repr(v)) for k, v in node.attrs.items()}
+    outputs = tuple(bool(value.name) for value in node.outputs)
+    return node.op, len(node.inputs), outputs, frozenset(attrs)
+
+
+def _holds_the_same(a: Value, b: Value) -> bool:
+    if a is b or a.tensor is None or b.tensor is None:
+        return a is b
+    return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tensor.digest() == b.tensor.digest()
