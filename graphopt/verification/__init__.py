@@ -1,27 +1,6 @@
-from dataclasses import asdict, dataclass
+"""Runs a model and its optimized form on the same inputs, and compares what they compute."""
 
+from graphopt.verification.result import Verification
+from graphopt.verification.verifier import Verifier
 
-@dataclass
-class Verification:
-    status: str
-    reason: str = ""
-
-    def to_json(self):
-        return asdict(self)
-
-    def describe(self):
-        return [f"{self.status} {self.reason}"]
-
-
-class Verifier:
-    def __init__(self, original, options):
-        pass
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        pass
-
-    def check(self, candidate):
-        return Verification("unverified", "no verifier")
+__all__ = ["Verification", "Verifier"]

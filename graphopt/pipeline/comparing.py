@@ -1,0 +1,35 @@
+"""`verify`: whether two models compute the same."""
+
+from collections.abc import Sequence
+
+from graphopt.io import Source, read_model
+from graphopt.ir.graph import Model
+from graphopt.options import VERIFY_TIMEOUT, Feeds, Options, StrPath
+from graphopt.pipeline.transform import plain_conversion
+from graphopt.verification import Verification, Verifier
+
+
+def verify(
+    a: Source,
+    b: Source,
+    *,
+    internal: bool = False,
+    inputs: Sequence[Feeds | StrPath] = (),
+    timeout: float = VERIFY_TIMEOUT,
+) -> Verification:
+    """Run two models, paths or ModelProtos, on inputs that `a` accepts, and compare the outputs.
+
+    With `internal`, interior values of the same name are compared too. A mismatch is a result
+    with the status "failed"; GraphoptError is raised on bad input alone.
+    """
+    options = Options(inputs=inputs, verify_timeout=timeout)
+    with Verifier(read_runnable(a), options, internal) as verifier:
+        return verifier.check(read_runnable(b))
+
+
+def read_runnable(source: Source) -> Model:
+    """A Paddle program comes as its plain conversion."""
+    model = read_model(source)
+    if model.from_paddle:
+        plain_conversion(model)
+    return model

@@ -1,0 +1,73 @@
+"""What a verification found."""
+
+import textwrap
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Status = Literal["verified", "unverified", "skipped", "failed"]
+
+_WIDTH = 76  # the summary indents these lines by four
+
+
+@dataclass(frozen=True)
+class Verification:
+    status: Status
+    reason: str = ""  # why it failed, or why it is unverified
+    runtime: str = ""
+    plain_conversion: bool = False  # the reference is a Paddle program, converted and no more
+    inputs: tuple[str, ...] = ()  # the kind of each input set that was compared
+    shapes: tuple[dict[str, list[int]], ...] = ()  # of the inputs in each set
+    outputs: int = 0
+    interior_values: int = 0
+    largest_error: float = 0.0  # relative, among the values that are within tolerance
+    output_error: float = 0.0  # relative, of the outputs when both models run from end to end
+    rejudged: int = 0  # values that agreed once they were computed from the original's own
+    sensitive: tuple[str, ...] = ()  # values that differ no more than rounding noise moves them
+    untaken_branches: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        fields = asdict(self).items()
+        return {key: list(item) if isinstance(item, tuple) else item for key, item in fields}
+
+    def describe(self) -> list[str]:
+        """A headline, then details."""
+        if self.status == "skipped":
+            return ["verification skipped"]
+        if self.status != "verified":
+            headline = "verification failed" if self.status == "failed" else "unverified"
+            return [headline, *_wrapped(self.reason)]
+        headline = f"verified in {self.runtime} on {_count(len(self.inputs), 'input set')}"
+        return [headline, *(line for detail in self._details() for line in _wrapped(detail))]
+
+    def _details(self) -> list[str]:
+        values = _count(self.outputs, "output")
+        if self.interior_values:
+            values += f" and {_count(self.interior_values, 'interior value')}"
+        lines = [
+            f"inputs: {', '.join(dict.fromkeys(self.inputs))}",
+            f"{values}, largest relative error {self.largest_error:.2g}",
+        ]
+        if self.plain_conversion:
+            lines.append("the reference is the plain conversion of the Paddle program")
+        if self.sensitive:
+            lines.append(f"rounding alone moves {_some(self.sensitive)} beyond the tolerance")
+        if self.rejudged:
+            lines.append(f"{_count(self.rejudged, 'later value')} recomputed from the original's")
+        if self.output_error > self.largest_error:
+            lines.append(f"from end to end the outputs differ by {self.output_error:.2g}")
+        if self.untaken_branches:
+            lines.append(f"never taken: {_some(self.untaken_branches)}")
+        return [*lines, *self.notes]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _some(names: tuple[str, ...]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
