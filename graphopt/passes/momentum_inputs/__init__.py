@@ -1,9 +1,30 @@
-from graphopt.ir.rewriter import Rewriter
+"""`momentum-inputs`: an optimizer node sees its variable, gradient and state in one format."""
+
+from graphopt.ir.graph import Model
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
+from graphopt.passes.momentum_inputs.alignment import align
+from graphopt.passes.momentum_inputs.slots import Fault, Variable, faults, variables
+from graphopt.passes.momentum_inputs.step import as_step
+from graphopt.passes.variable_format.records import variable_remarks
 
-PASS = Pass("momentum-inputs", "", lambda _rewriter, _options: None)
+__all__ = ["PASS", "Fault", "Variable", "as_step", "faults", "variables"]
 
 
-def as_step(rewriter: Rewriter, options: Options) -> None:
-    pass
+def _remarks(model: Model, _options: Options) -> Remarks:
+    remarks = variable_remarks(model)
+    remarks.warnings += [fault.message for fault in faults(model)]
+    if renamed := remarks.details.get("variables"):
+        remarks.notes.append(
+            f"variables in a new format, under a new name: {len(renamed)}; "
+            "the metadata graphopt.variables says how to convert a checkpoint"
+        )
+    return remarks
+
+
+PASS = Pass(
+    "momentum-inputs",
+    "Give each optimizer's accumulators the format of their variable",
+    lambda rewriter, _options: align(rewriter),
+    _remarks,
+)

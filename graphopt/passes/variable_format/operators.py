@@ -1,0 +1,253 @@
+"""How each operator follows its data into another layout."""
+
+from collections.abc import Callable
+
+from graphopt.ir import dtypes, facts
+from graphopt.ir.builder import Builder
+from graphopt.ir.facts import Trait
+from graphopt.ir.graph import Node, Value
+from graphopt.passes.variable_format.family import root_of, scope_of
+from graphopt.passes.variable_format.layouts import shape_of
+from graphopt.passes.variable_format.sites import Arrangement, Operator, Port, Rigid
+
+
+class Elementwise(Operator):
+    def __init__(self, node: Node, opset: int) -> None:
+        data = [place for place, value in enumerate(node.inputs) if value.name and value.rank != 0]
+        super().__init__(node, opset, data[:1] if node.op == "Clip" else data)
+        for port in self.ports:
+            port.broadcasts = len(port.axes) < self.rank
+
+
+class AlongAxis(Operator):
+    """An operator with an `axis` attribute."""
+
+    def __init__(self, node: Node, opset: int, default: int, data: int = 1) -> None:
+        super().__init__(node, opset, range(data))
+        (self.axis,) = self.act_on([node.attrs.get("axis", default)])
+
+    def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
+        return build.like(self.node, inputs, axis=self.moved(self.axis, arrangement))
+
+
+class Softmax(AlongAxis):
+    def __init__(self, node: Node, opset: int) -> None:
+        super().__init__(node, opset, -1 if opset >= 13 else 1)
+        self.keeps_rank = opset < 13
+
+    def allows(self, arrangement: Arrangement) -> bool:
+        # Before opset 13 it works on all axes from `axis` on, as one.
+        start = self.acts_on[0]
+        return self.opset >= 13 or arrangement[start:] == tuple(range(start, self.rank))
+
+    def hidden_transposes(self, arrangement: Arrangement) -> int:
+        return 0 if self.opset < 13 or arrangement[-1] == self.acts_on[0] else 2
+
+
+class Reduce(Operator):
+    def __init__(self, node: Node, opset: int) -> None:
+        super().__init__(node, opset)
+        given = facts.ints(node, "axes", ())
+        if given == () and not node.attrs.get("noop_with_empty_axes"):
+            given = tuple(range(self.rank))
+        self.axes = self.act_on(given)
+        if not self.axes or (opset >= 17 and self._is_part_of_norm()):
+            raise Rigid
+        if not node.attrs.get("keepdims", 1):
+            self.drop_from_results()
+
+    def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
+        return build.like(self.node, inputs, axes=[self.moved(a, arrangement) for a in self.axes])
+
+    def _is_part_of_norm(self) -> bool:
+        """A spelled-out LayerNormalization can only be fused while it works on the last axis."""
+        node, data = self.node, self.node.inputs[0]
+        if node.op != "ReduceMean" or self.acts_on != (self.rank - 1,):
+            return False
+        square = data.made_by("Pow", "Mul")
+        return square is not None and (square.op == "Pow" or square.inputs[0] is square.inputs[1])
+
+
+class Slice(Operator):
+    def __init__(self, node: Node, opset: int) -> None:
+        super().__init__(node, opset)
+        starts = facts.argument(node, "starts")
+        count = (starts.shape or [None])[0] if isinstance(starts, Value) else len(starts)
+        leading = tuple(range(count)) if isinstance(count, int) else None
+        self.axes = self.act_on(facts.ints(node, "axes", leading))
+
+    def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
+        axes = [self.moved(axis, arrangement) for axis in self.axes]
+        if self.opset < 10:
+            return build.like(self.node, inputs, axes=axes)
+        # The axes must have the type of the bounds.
+        return build.like(self.node, inputs, axes=build.constant(axes, inputs[1].dtype))
+
+
+class PerAxis(Operator):
+    """An operator whose input at `place` has an entry for each axis, `fill` where it is idle."""
+
+    def __init__(
+        self, node: Node, opset: int, place: int = 1, fill: int = 1, runs: int = 1
+    ) -> None:
+        super().__init__(node, opset)
+        self.place, self.fill, self.runs = place, fill, runs
+        vector = node.input(place)
+        if vector is None or vector.shape != (runs * self.rank,):
+            raise Rigid
+        entries = vector.array
+        self.keeps_rank = self.is_dynamic = entries is None
+        if entries is not None:
+            self.act_on(i % self.rank for i, entry in enumerate(entries) if entry != fill)
+
+    def extra_nodes(self) -> int:
+        return self.is_dynamic
+
+    def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
+        vector = inputs[self.place]
+        inputs[self.place] = self.per_axis(build, vector, arrangement, self.fill, self.runs)
+        return build.like(self.node, inputs)
+
+
+class PadByArgument(Operator):
+    """A Pad whose `pads` are an attribute, or come with `axes`."""
+
+    def __init__(self, node: Node, opset: int) -> None:
+        super().__init__(node, opset)
+        self.axes = self.act_on(facts.ints(node, "axes", tuple(range(self.rank))))
+
+    def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
+        if self.opset >= 11:
+            axes = [self.moved(axis, arrangement) for axis in self.axes]
+            return build.like(self.node, inputs, axes=axes)
+        pads = self.node.attrs["pads"]
+        runs = (0, self.rank)
+        moved = [0 if axis is None else pads[run + axis] for run in runs for axis in arrangement]
+        return build.like(self.node, inputs, pads=moved)
+
+
+class Resize(Operator):
+    keeps_rank = True
+
+    def __init__(self, node: Node, opset: int) -> None:
+        super().__init__(node, opset)
+        self.place = 1 if opset < 11 else 3 if node.input(3) else 2
+        vector = node.input(self.place)
+        self.axes = self.act_on(node.attrs.get("axes", range(self.rank)))
+        crops = node.attrs.get("coordinate_transformation_mode", "").startswith("tf_")
+        if vector is None or vector.shape != (len(self.axes),) or crops:
+            raise Rigid
+        self.is_dynamic = vector.tensor is None and "axes" not in node.attrs
+        before, after = shape_of(node.inputs[0]), shape_of(node.output)
+        if self.place == 3 and node.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch":
+            self.scaled = [axis for axis in sorted(self.acts_on) if before[axis] != after[axis]]
+        elif self.place != 3 and (scales := vector.array) is not None:
+            self.scaled = sorted(a for a, s in zip(self.acts_on, scales, strict=True) if s != 1)
+        else:
+            self.scaled = sorted(self.acts_on)
+
+    def allows(self, arrangement: Arrangement) -> bool:
+        """onnxruntime interpolates only the spatial axes of images and volumes."""
+        if self.node.attrs.get("mode", "nearest") == "nearest":
+            return True
+        is_float = self.node.output.dtype in dtypes.FLOATS
+        return is_float and self.rank in (4, 5) and not self.hidden_transposes(arrangement)
+
+    def hidden_transposes(self, arrangement: Arrangement) -> int:
+        return 0 if all(arrangement.index(axis) >= 2 for axis in self.scaled) else 1
+
+    def extra_nodes(self) -> int:
+        return self.is_dynamic
+
+    def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
+        if "axes" in self.node.attrs:
+            axes = [arrangement.index(axis) for axis in self.acts_on]
+            return build.like(self.node, inputs, axes=axes)
+        inputs[self.place] = self.per_axis(build, inputs[self.place], arrangement, fill=1)
+        return build.like(self.node, inputs)
+
+
+class CumSum(Operator):
+    def __init__(self, node: Node, opset: int) -> None:
+        super().__init__(node, opset)
+        axis = node.inputs[1].scalar
+        self.act_on(None if axis is None else [axis])
+
+    def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
+        return build.like(self.node, [inputs[0], build.ints(arrangement.index(self.acts_on[0]))])
+
+
+def _quantizer(node: Node, opset: int) -> Operator:
+    scale = node.inputs[1].shape
+    if scale is None or node.attrs.get("block_size"):
+        raise Rigid
+    return Operator(node, opset) if scale in ((), (1,)) else AlongAxis(node, opset, 1)
+
+
+def _concat(node: Node, opset: int) -> Operator:
+    return AlongAxis(node, opset, 1, data=len(node.inputs))
+
+
+def _arg_reduce(node: Node, opset: int) -> Operator:
+    site = AlongAxis(node, opset, 0)
+    if not node.attrs.get("keepdims", 1):
+        site.drop_from_results()
+    return site
+
+
+def _gather(node: Node, opset: int) -> Operator:
+    # A lookup table is best read by rows, whatever Transposes that takes.
+    data = root_of(node.inputs[0], scope_of(node.graph))
+    source = data.producer
+    is_table = all(v.tensor or v.default for v in (source.inputs if source else [data]))
+    if is_table or node.inputs[1].rank not in (0, 1):
+        raise Rigid
+    site = AlongAxis(node, opset, 0)
+    if node.inputs[1].rank == 0:
+        site.drop_from_results()
+    return site
+
+
+def _pad(node: Node, opset: int) -> Operator:
+    if opset < 11 or node.input(3):
+        return PadByArgument(node, opset)
+    return PerAxis(node, opset, fill=0, runs=2)
+
+
+_SITES: dict[str, Callable[[Node, int], Operator]] = {
+    **dict.fromkeys(facts.ops_with(Trait.ELEMENTWISE), Elementwise),
+    **dict.fromkeys(facts.ops_with(Trait.REDUCES), Reduce),
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), Softmax),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantizer),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _arg_reduce),
+    **dict.fromkeys(("Resize", "Upsample"), Resize),
+    **dict.fromkeys(("Tile", "Expand"), PerAxis),
+    "CastLike": Operator,
+    "Concat": _concat,
+    "CumSum": CumSum,
+    "Gather": _gather,
+    "LpNormalization": lambda node, opset: AlongAxis(node, opset, -1),
+    "Pad": _pad,
+    "Slice": Slice,
+    "Split": lambda node, opset: AlongAxis(node, opset, 0),
+}
+
+
+def site_of(node: Node, opset: int) -> Operator | None:
+    """None for a node that fixes its layout, or that we can't prove free."""
+    # Broadcasting followed other rules before opset 7.
+    if node.op not in _SITES or node.suspect or opset < 7:
+        return None
+    try:
+        site = _SITES[node.op](node, opset)
+    except Rigid:
+        return None
+    return site if site.rank and all(_is_free(site, port) for port in site.ports) else None
+
+
+def _is_free(site: Operator, port: Port) -> bool:
+    value, is_result = port.value, port.place is None
+    whole = is_result or port.broadcasts or len(port.axes) == site.rank
+    # onnxruntime has no Transpose for some of the narrow types.
+    movable = value.dtype in dtypes.NATIVE or value.tensor is not None
+    return whole and movable and len(port.axes) == value.rank and not (is_result and value.pinned)

@@ -1,0 +1,78 @@
+"""Rearranges regions. Each site gets conversions on all its ports, for `tidy` to cancel."""
+
+from graphopt.ir.builder import Builder
+from graphopt.ir.graph import Node, Value
+from graphopt.ir.rewriter import Rewriter
+from graphopt.passes.variable_format.layouts import (
+    Layout,
+    convert,
+    convert_constant,
+    layout_of,
+    order,
+    relaid_name,
+    shape_of,
+    sizes,
+)
+from graphopt.passes.variable_format.ledger import Variable, is_restorable
+from graphopt.passes.variable_format.search import Move, gainful_regions
+from graphopt.passes.variable_format.sites import Arrangement, Operator
+from graphopt.passes.variable_format.state import transpose_variable
+
+_RULE = "change_format"
+
+_Constants = dict[tuple[Value, Layout], Value]
+
+
+def rearrange_regions(rewriter: Rewriter) -> None:
+    constants: _Constants = {}
+    for region in gainful_regions(rewriter.model):
+        anchor = _anchor(region[0])
+        if not rewriter.allows(_RULE, anchor):
+            continue
+        with rewriter.edit(_RULE, anchor) as build:
+            # Bindings find their outputs by name, which a rebuilt node only gets back at the end.
+            for site, arrangement in region:
+                if isinstance(site, Variable):
+                    transpose_variable(rewriter, build, site.state, order(arrangement))
+            for site, arrangement in region:
+                if isinstance(site, Operator) and site.node.alive:
+                    _rearrange(rewriter, build, site, arrangement, constants)
+
+
+def _anchor(move: Move) -> Node | Value:
+    site = move[0]
+    return site.node if isinstance(site, Operator) else site.ports[-1].value
+
+
+def _rearrange(
+    rewriter: Rewriter,
+    build: Builder,
+    site: Operator,
+    arrangement: Arrangement,
+    constants: _Constants,
+) -> None:
+    node = site.node
+    build.graph, build.position = node.graph, node.position
+    inputs = list(node.inputs)
+    for place, port in site.port_at.items():
+        # The port's own value has the same shape, but an earlier site may have replaced it.
+        value, shape = inputs[place], shape_of(port.value)
+        source = layout_of(shape)
+        target = port.arranged(source, arrangement)
+        if source != target and is_restorable(value):
+            inputs[place] = _stored(build, value, target, constants)
+        else:
+            inputs[place] = convert(build, value, source, target, shape)
+    rebuilt = site.rebuild(build, inputs, arrangement)
+    for port, new in zip(site.ports[len(site.port_at) :], rebuilt.outputs, strict=True):
+        old, shape = port.value, shape_of(port.value)
+        layout = port.arranged(layout_of(shape), arrangement)
+        new.name, new.shape = build.model.fresh_name(relaid_name(old)), sizes(layout, shape)
+        rewriter.replace(old, convert(build, new, layout, layout_of(shape), shape))
+
+
+def _stored(build: Builder, constant: Value, layout: Layout, constants: _Constants) -> Value:
+    known = constants.get((constant, layout))
+    if known is None or known not in known.graph.initializers or not build.graph.sees(known.graph):
+        known = constants[constant, layout] = convert_constant(build, constant, layout)
+    return known

@@ -1,0 +1,81 @@
+"""Rebuilds the conversions of a family with the fewest nodes. This is where Transposes cancel."""
+
+from graphopt.ir.builder import Builder
+from graphopt.ir.graph import Graph, Node, Value
+from graphopt.ir.rewriter import Rewriter
+from graphopt.passes.variable_format.family import Family, Step, plan, roots, shape_nodes
+from graphopt.passes.variable_format.layouts import Layout, convert, is_view
+
+_RULE = "merge_conversions"
+
+
+def tidy(rewriter: Rewriter) -> None:
+    main = rewriter.model.graph
+    for root, scope in roots(rewriter.model):
+        family = Family(root, scope)
+        wanted = {(use.home, family.layouts[use.value]): None for use in family.uses}
+        steps = plan(family.layouts[root], wanted, family.shape, main)
+        if _improves(family, steps, main) and rewriter.allows(_RULE, family.converters[0]):
+            _rebuild(rewriter, family, steps)
+
+
+def _improves(family: Family, steps: list[Step], main: Graph) -> bool:
+    made = family.layouts[family.root]
+    read = {family.layouts[node.inputs[0]] for node in family.shape_readers}
+    extra = sum(shape_nodes(made, layout) for layout in read - {step.target for step in steps})
+    transposes = sum(not is_view(step.source, step.target, family.shape) for step in steps)
+    savings = (
+        len(family.converters) - len(steps) - extra,
+        sum(node.op == "Transpose" for node in family.converters) - transposes,
+        sum(node.graph is main for node in family.converters)
+        - sum(step.home is main for step in steps),
+    )
+    return min(savings) >= 0 and max(savings) > 0
+
+
+def _rebuild(rewriter: Rewriter, family: Family, steps: list[Step]) -> None:
+    main, root = rewriter.model.graph, family.root
+    copies: dict[tuple[Graph, Layout], Value] = {}
+
+    def find(home: Graph, layout: Layout) -> Value | None:
+        if layout == family.layouts[root]:
+            return root
+        return copies.get((main, layout)) or copies.get((home, layout))
+
+    with rewriter.edit(_RULE, family.converters[0]) as build:
+        build.position = min(node.position for node in family.converters)
+        for home, source, target in steps:
+            build.graph, value = home, find(home, source)
+            assert value is not None
+            copies[home, target] = convert(build, value, source, target, family.shape)
+        for reader in family.shape_readers:
+            layout = family.layouts[reader.inputs[0]]
+            if (copy := find(reader.graph, layout)) is None:
+                build.graph = reader.graph
+                rewriter.replace(reader.output, _shape_from_root(build, family, reader))
+            elif copy is not reader.inputs[0]:
+                rewriter.set_inputs(reader, [copy])
+        homes: dict[Value, dict[Graph, list[Node]]] = {}
+        for use in family.uses:
+            homes.setdefault(use.value, {}).setdefault(use.home, []).append(use.node)
+        homes.pop(root, None)
+        for old, users_by_home in homes.items():
+            for home, users in users_by_home.items():
+                new = find(home, family.layouts[old])
+                assert new is not None
+                if home is old.graph:
+                    rewriter.replace(old, new)
+                    continue
+                for user in users:
+                    rewriter.set_inputs(user, [new if v is old else v for v in user.inputs])
+        rewriter.release(*(node.output for node in family.converters))
+
+
+def _shape_from_root(build: Builder, family: Family, reader: Node) -> Value:
+    made = family.layouts[family.root]
+    part = slice(reader.attrs.get("start", 0), reader.attrs.get("end"))
+    read = family.layouts[reader.inputs[0]][part]
+    shape = build.Shape(family.root)
+    if None in read and None not in made:
+        shape, made = build.Concat(shape, build.ints([1]), axis=0), (*made, None)
+    return build.Gather(shape, build.ints([made.index(axis) for axis in read]))
