@@ -11,8 +11,8 @@ Shapes = dict[str, tuple[int, ...]]
 
 OFFSETS = re.compile(r"(.+)\.lod(\d+)")  # the input that holds the offsets of a ragged batch
 
-_LENGTHS = (5, 8, 16, 12, 32, 64, 3, 128, 256, 512, 1024, 4096, 16000, 2, 1)
-_SIDES = (32, 64, 48, 96, 128, 224, 256, 8, 384, 512, 640, 28, 299, 3, 1)
+_LENGTHS = (5, 8, 16, 12, 32, 64, 3, 128, 256, 512, 1024, 4096, 16000, 60, 2, 1)
+_SIDES = (32, 64, 48, 96, 128, 224, 256, 384, 8, 28, 512, 640, 299, 320, 3, 1)  # in pairs
 _RANKS = (2, 1, 3, 4, 0)
 _MAX_ODD_GROUPS = 6
 
@@ -25,6 +25,9 @@ class Recipe:
     summed: Hashable = None  # the group that is as long as the others together, as a cache's mask
     batched: Hashable = None  # a group that is the batch, although it is not the first axis
     rank: int = _RANKS[0]  # of the inputs that declare none
+
+    def climbed(self, rungs: int) -> "Recipe":
+        return replace(self, rung=(self.rung + rungs) % len(_LENGTHS))
 
 
 class Sizer:
@@ -58,20 +61,19 @@ class Sizer:
         forms += [replace(like, batched=group) for group in odd if len(odd) > 1]
         ranks = _RANKS if None in self.axes.values() else (like.rank,)
         for step in range(len(_LENGTHS)):
-            rung = (like.rung + step) % len(_LENGTHS)
             for batch in (like.batch, 1):
                 yield from (
-                    replace(f, rung=rung, batch=batch, rank=r) for r in ranks for f in forms
+                    replace(f, batch=batch, rank=r).climbed(step) for r in ranks for f in forms
                 )
         # The only open axis may be a length, though it comes first.
         yield from (replace(like, batch=length, distinct=False) for length in _LENGTHS)
 
     def shapes(self, recipe: Recipe) -> Shapes:
         step = int(recipe.distinct)
-        length, side = _LENGTHS[recipe.rung], _SIDES[recipe.rung]
+        length = _LENGTHS[recipe.rung]
         sizes = {group: recipe.batch + step * n for n, group in enumerate(self.batches)}
         sizes |= {group: length + step * (2 * n % 7) for n, group in enumerate(self.lengths)}
-        sizes |= {group: side * (1 + step * (n == 1)) for n, group in enumerate(self.sides)}
+        sizes |= {group: _SIDES[recipe.rung ^ (step * n % 2)] for n, group in enumerate(self.sides)}
         if recipe.summed is not None:
             others = [g for g in (*self.lengths, *self.sides) if g != recipe.summed]
             sizes[recipe.summed] = sum(sizes[group] for group in others) or length

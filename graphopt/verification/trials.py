@@ -68,9 +68,9 @@ class _Trials:
         shapes = self.sizer.shapes(self.recipe)
         # Half precision overflows on large numbers by design.
         wide = Style.PLAIN if self.options.dtype else Style.WIDE
-        self._other_sizes(wide)
         small = self.sizer.shapes(replace(self.recipe, batch=1))
-        self._any("zeros", (self.filler.feeds(s, Style.ZEROS) for s in (small, shapes)), 1)
+        self._any("zeros", (self.filler.feeds(s, Style.ZEROS) for s in (small, shapes)))
+        self._other_sizes(wide)
         self._branches()
         self._any("opposite signs", [self.filler.feeds(shapes, Style.OPPOSITE)])
         self._overridden()
@@ -103,9 +103,9 @@ class _Trials:
                 values = values | {name: case.values[name + NEXT] for name in state}
 
     def _other_sizes(self, style: Style) -> None:
-        batch = 1 if self._work() > _ENOUGH_WORK / 8 else 3
+        batch = 1 if self._work() > _ENOUGH_WORK / 5 else 3
         recipe = replace(self.recipe, batch=batch)
-        recipes = [replace(recipe, rung=min(recipe.rung + 1, 14)), recipe, self.recipe]
+        recipes = [recipe.climbed(1), recipe, self.recipe]
         first = self.sizer.shapes(self.recipe)
         for _, shapes in self._distinct(recipes):
             sets = (self.filler.feeds(shapes, each, 1) for each in (style, self.style))
@@ -135,9 +135,7 @@ class _Trials:
         """Try the sets until `most` are accepted."""
         accepted = 0
         for feeds in sets:
-            if accepted == most or not (
-                self._has_room() or always and self.original.seconds_left > 0
-            ):
+            if accepted == most or not self._has_room(always):
                 break
             accepted += self.original.attempt(kind, feeds) is not None
         return accepted
@@ -151,8 +149,8 @@ class _Trials:
                 seen.add(key)
                 yield recipe, shapes
 
-    def _has_room(self) -> bool:
-        return self.original.seconds_left > 0 and self._work() < _ENOUGH_WORK
+    def _has_room(self, always: bool = False) -> bool:
+        return self.original.seconds_left > 0 and (always or self._work() < _ENOUGH_WORK)
 
     def _work(self) -> int:
         made_up = self.original.cases[len(self.original.task.given) :]
