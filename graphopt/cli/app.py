@@ -1,16 +1,21 @@
 """Puts the commands together, and turns their errors into exit codes."""
 
+import io
+import os
 import pkgutil
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from graphopt import __version__
-from graphopt.cli import commands
+from graphopt.cli import commands, settings
 from graphopt.cli.terminal import BAD_INPUT, print_error
 from graphopt.errors import GraphoptError
+
+_INTERRUPTED = 130  # as a shell reports SIGINT
 
 
 def _print_version(wanted: bool) -> None:
@@ -27,17 +32,37 @@ def _root(
     """Optimize ONNX and PaddlePaddle models, and verify the result."""
 
 
-def build_app() -> typer.Typer:
+def build_app(command: str = "") -> typer.Typer:
+    """Given the name of a command, with that one alone: the others would slow its start."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
-    for module in pkgutil.iter_modules(commands.__path__):
-        import_module(f"{commands.__name__}.{module.name}").register(app)
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [command] if command in names else names:
+        import_module(f"{commands.__name__}.{name}").register(app)
     return app
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
-        build_app()(prog_name="graphopt")
+        _run(arguments)
     except GraphoptError as error:
         print_error(str(error))
         sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+
+
+def _run(arguments: Sequence[str] | None) -> None:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    chosen = {command: settings.defaults(command, rest)}
+    try:
+        build_app(command)(arguments, prog_name="graphopt", default_map=chosen)
+    finally:
+        sys.stdout.flush()

@@ -1,0 +1,42 @@
+"""`graphopt show`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from graphopt.cli.lines import print_lines
+from graphopt.errors import GraphoptError, about
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(show)
+
+
+def show(
+    model: Annotated[Path, Argument(help="An ONNX file or a Paddle program.")],
+    around: Annotated[
+        str | None, Option(metavar="NAME", help="Show only what is near this node or value.")
+    ] = None,
+    depth: Annotated[int, Option(min=0, help="How many steps --around reaches.")] = 2,
+    textconv: Annotated[
+        bool, Option("--textconv", help="For git: read no other file, and never fail.")
+    ] = False,
+) -> None:
+    """Print a model as stable text, one node a line."""
+    from graphopt.review import listing, loading
+
+    try:
+        subject = loading.load(model, external_data=not textconv)
+    except GraphoptError as error:
+        if not textconv:
+            raise
+        # git gives up the whole diff if this fails, and its copy of the file has a random name.
+        print_lines([(f"unreadable: {str(error).removeprefix(f'{model}: ')}", "")])
+        return
+    with about(model):
+        subject.infer_shapes()
+        text = listing.whole(subject) if around is None else listing.around(subject, around, depth)
+        lines = [(line, "") for line in text]
+    print_lines(lines, wrap=False)

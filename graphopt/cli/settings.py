@@ -1,0 +1,123 @@
+"""Settings from `[tool.graphopt]` in pyproject.toml. They are defaults, so flags win."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphopt.errors import GraphoptError, about
+
+FORMAT_VERSION = 1
+
+
+class _Key(NamedTuple):
+    command: str
+    types: tuple[type, ...]
+    shapes_result: bool = False  # so `check --optimized` must know it too
+    opposite: str = ""  # another flag that overrides it
+    choices: tuple[str, ...] = ()
+
+
+_KEYS = {
+    "passes": _Key("optimize", (list,), shapes_result=True),
+    "skip": _Key("optimize", (list,), shapes_result=True, opposite="--passes"),
+    "opset": _Key("optimize", (int,), shapes_result=True),
+    "dtype": _Key("optimize", (str,), shapes_result=True),
+    "trust-dim-names": _Key("optimize", (bool,), shapes_result=True),
+    "verify": _Key("optimize", (bool,), opposite="--require-verified"),
+    "require-verified": _Key("optimize", (bool,), opposite="--no-verify"),
+    "verify-timeout": _Key("optimize", (int, float)),
+    "jobs": _Key("optimize", (int,)),
+    "format": _Key("check", (str,), choices=("text", "json", "github")),
+    "strict": _Key("check", (bool,)),
+    "ignore": _Key("check", (list,)),
+    "max-size": _Key("check", (str, int)),
+    "max-opset": _Key("check", (int,)),
+    "forbid-op": _Key("check", (list,)),
+    "optimized": _Key("check", (bool,)),
+    "runtime": _Key("check", (bool,)),
+    "format-version": _Key("", (int,)),
+}
+_TYPE_NAMES = {
+    list: "a list of strings",
+    int: "a whole number",
+    float: "a fraction",
+    str: "a string",
+    bool: "true or false",
+}
+
+
+def defaults(command: str, arguments: Sequence[str]) -> dict[str, Any]:
+    """For the parameters of a command that was given these arguments."""
+    if not any(key.command == command for key in _KEYS.values()):
+        return {}
+    flags = {argument.partition("=")[0] for argument in arguments if argument}
+    return {
+        name.replace("-", "_"): _as_flag(_KEYS[name], value)
+        for name, value in _read().items()
+        if _KEYS[name].command == command and _KEYS[name].opposite not in flags
+    }
+
+
+def shaping_options() -> dict[str, Any]:
+    """The settings that decide what `optimize` makes of a model, as fields of Options."""
+    chosen = _read().items()
+    return {name.replace("-", "_"): value for name, value in chosen if _KEYS[name].shapes_result}
+
+
+def _as_flag(key: _Key, value: Any) -> Any:
+    if isinstance(value, list):
+        return [",".join(value)]  # typer would take an empty list for no value
+    return str(value) if str in key.types else value
+
+
+def _read() -> dict[str, Any]:
+    """From the nearest file that has the table, up to the root of the repository."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        path = folder / "pyproject.toml"
+        with about(path):
+            table = _table(path) if path.is_file() else None
+            if table is not None:
+                return _checked(table)
+        if (folder / ".git").exists():
+            break
+    return {}
+
+
+def _table(path: Path) -> Any:
+    import tomllib
+
+    try:
+        tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool")
+    except UnicodeDecodeError as error:
+        raise GraphoptError("the text is not UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise GraphoptError(f"invalid TOML: {error}") from error
+    return tools.get("graphopt") if isinstance(tools, dict) else None
+
+
+def _checked(table: Any) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise GraphoptError("tool.graphopt must be a table")
+    chosen = {name.replace("_", "-"): value for name, value in table.items()}
+    if len(chosen) < len(table):
+        raise GraphoptError("[tool.graphopt] has a key twice, spelled with - and with _")
+    version = chosen.get("format-version")
+    if type(version) is int and version > FORMAT_VERSION:
+        raise GraphoptError(f"[tool.graphopt] has format-version {version}; upgrade graphopt")
+    for name, value in zip(table, chosen.values(), strict=True):
+        key = _KEYS.get(name.replace("_", "-"))
+        if key is None:
+            known = ", ".join(_KEYS)
+            raise GraphoptError(f"unknown key {name!r} in [tool.graphopt]; the keys are {known}")
+        if (wanted := _unmet(key, value)) is not None:
+            raise GraphoptError(f"{name} in [tool.graphopt] must be {wanted}, not {value!r}")
+    return chosen
+
+
+def _unmet(key: _Key, value: Any) -> str | None:
+    items = value if isinstance(value, list) else ()
+    if type(value) not in key.types or not all(isinstance(item, str) for item in items):
+        return " or ".join(_TYPE_NAMES[each] for each in key.types)
+    if type(value) in (int, float) and not value >= 1:
+        return "at least 1"
+    return f"one of {', '.join(key.choices)}" if key.choices and value not in key.choices else None

@@ -1,0 +1,92 @@
+"""Runs the checks on one model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphopt.errors import GraphoptError, about
+from graphopt.io import Source, stored_size
+from graphopt.ir.proto import ModelProto
+from graphopt.options import Options
+from graphopt.passes import lookup_tables, momentum_inputs
+from graphopt.pipeline.order import selected_passes
+from graphopt.pipeline.transform import plain_conversion
+from graphopt.review.checks import budgets, privacy, runtime, structure, weights
+from graphopt.review.findings import CODES, ERROR, Fault, Finding
+from graphopt.review.loading import InvalidGraphError, Subject, load, name_of
+
+
+@dataclass(kw_only=True)
+class Checker:
+    max_size: int | str | None = None
+    max_opset: int | None = None
+    forbid_ops: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    runtime: bool = True
+    optimized: bool = False
+    optimize_options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._limit = None if self.max_size is None else budgets.parse_size(self.max_size)
+        self._options = Options(**self.optimize_options)
+        if self.optimized:
+            selected_passes(self._options)
+        for code in self.ignore:
+            if code not in CODES:
+                raise GraphoptError(f"there is no code {code!r}; the codes are {', '.join(CODES)}")
+
+    def run(self, source: Source) -> list[Finding]:
+        try:
+            subject = load(source)
+            with about(name_of(source)):
+                faults = list(self._faults(source, subject))
+        except InvalidGraphError as error:
+            faults = [Fault("invalid-graph", "", str(error).removeprefix(f"{name_of(source)}: "))]
+        file = None if isinstance(source, ModelProto) else str(source)
+        findings = [Finding.of(file, fault) for fault in faults if fault.code not in self.ignore]
+        return sorted(findings, key=lambda finding: finding.severity != ERROR)
+
+    def _faults(self, source: Source, subject: Subject) -> Iterator[Fault]:
+        model = subject.model
+        yield from weights.external_data(subject)
+        yield from weights.non_finite(subject)
+        yield from weights.unused(subject)
+        yield from weights.duplicates(subject)
+        yield from structure.unused_inputs(subject)
+        yield from privacy.local_paths(subject)
+        subject.infer_shapes()
+        yield from structure.stale_shapes(subject)
+        if self._limit is not None:
+            yield from budgets.size(stored_size(source, model), self._limit)
+        if self.max_opset is not None:
+            yield from budgets.opset(model, self.max_opset)
+        yield from budgets.operators(subject, self.forbid_ops)
+        if not subject.absent:
+            yield from self._faults_of_whole(source, subject)
+
+    def _faults_of_whole(self, source: Source, subject: Subject) -> Iterator[Fault]:
+        model = subject.model
+        for table in lookup_tables.faults(model):
+            yield Fault("distributed-table", table.name, table.message)
+        for slot in momentum_inputs.faults(model):
+            yield Fault("optimizer-format", slot.name, slot.message)
+        if model.from_paddle:
+            plain_conversion(model)
+        found = list(structure.validity(subject))
+        yield from found
+        if "invalid-graph" in {fault.code for fault in found}.difference(self.ignore):
+            return
+        if self.runtime:
+            yield from runtime.loads(source, model)
+        if self.optimized:
+            yield from budgets.optimized(model, self._options)
+
+
+def check(model: Source, **options: Any) -> list[Finding]:
+    """The findings in a path or a ModelProto, errors first. A clean model has none.
+
+    The options are max_size, max_opset, forbid_ops, ignore, runtime and optimized, as the flags
+    of the command, and optimize_options: what `optimized` passes to `optimize`. Raises
+    GraphoptError if the file can't be read as a model at all.
+    """
+    return Checker(**options).run(model)

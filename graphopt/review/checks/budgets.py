@@ -1,0 +1,57 @@
+"""Checks against limits that the user sets."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from graphopt.errors import GraphoptError
+from graphopt.ir.graph import Model, Node
+from graphopt.ir.log import Log
+from graphopt.options import Options
+from graphopt.pipeline.transform import transform
+from graphopt.review.findings import Fault, and_others
+from graphopt.review.loading import Subject
+
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
+
+
+def parse_size(given: int | str) -> int:
+    """Bytes, from a number or from text such as `50MB` or `1.5 GiB`."""
+    match = _SIZE.fullmatch(str(given).strip().replace("_", ""))
+    if match is None:
+        raise GraphoptError(f"can't read the size {given!r}; write it like 50MB or 1.5GiB")
+    number, prefix, binary = match.groups()
+    power = " kmgt".index((prefix or " ").lower())
+    return round(float(number) * (1024 if binary else 1000) ** power)  # type: ignore[no-any-return]
+
+
+def size(stored: int, limit: int) -> Iterator[Fault]:
+    if stored > limit:
+        yield Fault("max-size", "", f"the model has {stored:,} bytes, over the limit of {limit:,}")
+
+
+def opset(model: Model, limit: int) -> Iterator[Fault]:
+    if model.opset > limit:
+        yield Fault(
+            "max-opset", "", f"the model has opset {model.opset}, over the limit of {limit}"
+        )
+
+
+def operators(subject: Subject, forbidden: Sequence[str]) -> Iterator[Fault]:
+    """A name without a domain forbids the operator in every domain."""
+    names = {name.casefold() for name in forbidden}
+    found: dict[str, list[Node]] = {}
+    for node in subject.nodes() if names else ():
+        if node.op.casefold() in names or node.op_type.casefold() in names:
+            found.setdefault(node.op, []).append(node)
+    for op, nodes in found.items():
+        where = f"{nodes[0].label!r}{and_others(len(nodes), 'node')}"
+        yield Fault("forbidden-op", nodes[0].label, f"the forbidden operator {op} is at {where}")
+
+
+def optimized(model: Model, options: Options) -> Iterator[Fault]:
+    """This optimizes `model` itself, so it comes last."""
+    log = Log()
+    transform(model, options, log)
+    for edit in log.edits[:1]:
+        first = f"{edit.rule} at {edit.node!r}{and_others(len(log.edits), 'edit')}"
+        yield Fault("not-optimized", edit.node, f"optimize would change the graph: {first}")

@@ -1,0 +1,96 @@
+"""What `inspect` says of a model, as plain data."""
+
+from collections import Counter
+from typing import Any
+
+from graphopt.errors import about
+from graphopt.io import Source, stored_size
+from graphopt.ir.graph import Model
+from graphopt.passes import lookup_tables, lower_cond, momentum_inputs, variable_format
+from graphopt.pipeline.report import Census
+from graphopt.review import spelling
+from graphopt.review.loading import Subject, load_whole, name_of
+
+FORMAT_VERSION = 1
+_LARGEST = 10
+
+Facts = dict[str, Any]
+
+
+def overview(source: Source) -> Facts:
+    subject = load_whole(source)
+    model, graph = subject.model, subject.model.graph
+    with about(name_of(source)):
+        subject.infer_shapes()
+        census = Census.of(model, stored_size(source, model))
+        return {
+            "format_version": FORMAT_VERSION,
+            "bytes": census.bytes,
+            "ir_version": model.header.ir_version,
+            "opsets": {str(name or "ai.onnx"): v for name, v in model.opsets.items()},
+            "inputs": [
+                {"name": v.name, "type": spelling.input_type(v), "optional": bool(subject.data(v))}
+                for v in graph.inputs
+            ],
+            "outputs": [
+                {"name": v.name, "type": spelling.output_type(graph, v)} for v in graph.outputs
+            ],
+            "nodes": census.nodes,
+            "operators": {str(op): n for op, n in Counter(census.operators).most_common()},
+            "weights": _weights(subject),
+            "formats": _formats(subject),
+            "variables": _variables(model),
+            "tables": _tables(model),
+            "conditionals": _conditionals(model),
+        }
+
+
+def _weights(subject: Subject) -> Facts:
+    sizes = {value: tensor.nbytes for value, tensor in subject.weights()}
+    largest = sorted(sizes, key=lambda value: -sizes[value])[:_LARGEST]
+    return {
+        "count": len(sizes),
+        "bytes": sum(sizes.values()),
+        "largest": [
+            {"name": v.name, "type": spelling.weight_type(subject, v), "bytes": sizes[v]}
+            for v in largest
+        ],
+    }
+
+
+def _formats(subject: Subject) -> list[Facts]:
+    return [
+        {"name": value.name, "original": str(found.original), "current": str(found.current)}
+        for value, found in variable_format.infer_formats(subject.model).items()
+    ]
+
+
+def _variables(model: Model) -> list[Facts]:
+    return [
+        {
+            "name": variable.value.name,
+            "type": spelling.proved_type(variable.value),
+            "optimizer": variable.optimizer,
+            "accumulators": [value.name for value in variable.accumulators],
+        }
+        for variable in momentum_inputs.variables(model)
+    ]
+
+
+def _tables(model: Model) -> list[Facts]:
+    return [
+        {
+            "name": t.name,
+            "ids": list(t.ids),
+            "outputs": list(t.outputs),
+            "distributed": t.distributed,
+        }
+        for t in lookup_tables.find_tables(model)
+    ]
+
+
+def _conditionals(model: Model) -> list[Facts]:
+    return [
+        {"node": each.node, "reason": each.reason, "pin": each.pin}
+        for each in lower_cond.conditionals(model)
+    ]

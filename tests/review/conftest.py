@@ -1,0 +1,35 @@
+from types import SimpleNamespace
+
+import onnx
+import pytest
+
+from graphopt.cli import main
+from tests.harness import parse
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, in an empty repository."""
+    (tmp_path / ".git").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+
+    def run(*arguments, expect=0):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert (ended.value.code or 0) == expect, out + err
+        return SimpleNamespace(out=out, err=err, lines=out.splitlines())
+
+    return run
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes a model, or ONNX text, and gives its name in the scratch folder."""
+
+    def write(model, name="model.onnx", **keywords):
+        onnx.save(parse(model) if isinstance(model, str) else model, tmp_path / name, **keywords)
+        return name
+
+    return write
