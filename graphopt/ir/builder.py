@@ -80,6 +80,9 @@ class Builder:
         made = self.node(node.op_type, operands, attrs, outputs=count, domain=node.domain)
         for old, new in zip(node.outputs, made.outputs, strict=True):
             new.name = old.name and new.name
+        # Other users of `node` may move over to it, so it comes as early as it can.
+        makers = [value.producer for value in made.inputs if value.producer is not None]
+        made.position = max([node.position, *(maker.position for maker in makers)])
         self.ancestors[made] = node
         return made
 
@@ -96,7 +99,7 @@ class Builder:
     def ints(self, numbers: Any) -> Value:
         return self.constant(numbers, dtypes.INT64)
 
-    def if_fewer(self, old: Value, new: Value | None) -> Value | None:
+    def if_fewer(self, old: Value, new: Value | None, or_equal: bool = False) -> Value | None:
         """`new`, if putting it in the place of `old` leaves fewer nodes."""
         if new is None:
             return None
@@ -106,7 +109,7 @@ class Builder:
             saved = len(freed_by([old])[0]) - sum(not node.is_unused for node in self.nodes)
         finally:
             del new.uses[_PROBE]
-        return new if saved > 0 else None
+        return new if saved > 0 or (or_equal and saved == 0) else None
 
     def _operand(self, given: Any) -> Value:
         if isinstance(given, Value):

@@ -110,6 +110,7 @@ class Reader:
                 value.default = self.tensor(message)
             else:
                 value.hold(self.tensor(message))
+                value.declared = None
         if not overridable:
             graph.inputs = list(inputs.values())
 

@@ -223,7 +223,7 @@ class Rewriter:
                     build.ancestors.setdefault(new.producer, old.producer)
         heirs: set[Node] = set()
         for node, ancestor in build.ancestors.items():
-            if node.alive and not ancestor.alive and ancestor not in heirs:
+            if node.alive and node.source is None and not ancestor.alive and ancestor not in heirs:
                 heirs.add(ancestor)
                 node.name, node.notes = ancestor.name, ancestor.notes
         if self.log.detailed:

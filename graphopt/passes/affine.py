@@ -1,5 +1,6 @@
 """Nodes that scale and shift one value by constants, in a form that composes."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -47,14 +48,30 @@ def as_affine(node: Node | None) -> Affine | None:
     return found if np.isfinite(found.scale).all() and np.isfinite(found.shift).all() else None
 
 
+def composes(first: Affine, second: Affine) -> bool:
+    """Whether joining them only moves roundings, and doesn't undo one that the model relies on."""
+    if math.prod(np.broadcast_shapes(first.shape, second.shape)) > max(
+        math.prod(first.shape), math.prod(second.shape)
+    ):
+        return False
+    # An infinity times 0 is NaN, and a huge factor may overflow on purpose.
+    factors = np.abs([*first.scale.flat, *second.scale.flat])
+    if not ((factors > 2**-40) & (factors < 2**40)).all():
+        return False
+    # (x + 2**23) - 2**23 rounds x, and (x - 1) + 1e-10 keeps a result from being 0.
+    a, b = np.broadcast_arrays(first.shift * second.scale, second.shift)
+    small, large = np.minimum(abs(a), abs(b)), np.maximum(abs(a), abs(b))
+    return bool(((small == 0) | ((small * 1024 > large) & (abs(a + b) * 16 > large))).all())
+
+
 def narrowed(numbers: Array, dtype: int) -> Array | None:
     """In the model's type, unless one of them would overflow there or lose its digits."""
-    limits, size = np.finfo(dtypes.NATIVE[dtype]), np.abs(numbers)
-    largest = size.max(initial=0)
+    limits, numbers = np.finfo(dtypes.NATIVE[dtype]), np.asarray(numbers)
+    largest = np.maximum(numbers.max(initial=0), -numbers.min(initial=0))
     # Beside much larger weights a tiny one may vanish, as it does in their sum.
     if not largest <= limits.max or 0 < largest < limits.tiny / limits.eps**0.5:
         return None
-    return numbers.astype(limits.dtype)
+    return numbers.astype(limits.dtype, copy=False)
 
 
 def _small_constant(value: Value) -> Array | None:
@@ -93,3 +110,11 @@ def _normalization(node: Node) -> Affine | None:
     gain, bias, mean, variance = arrays
     scale = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
     return Affine(source, scale, bias - mean * scale)
+
+
+def per_channel(constant: Array, rank: int, axis: int, channels: int) -> Array | None:
+    """A constant as one number for each channel, if it varies along that axis alone."""
+    shape = (1,) * (rank - constant.ndim) + constant.shape
+    if len(shape) != rank or constant.size != shape[axis] or constant.size not in (1, channels):
+        return None
+    return np.broadcast_to(constant.reshape(-1), (channels,))

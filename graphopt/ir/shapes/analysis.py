@@ -24,6 +24,7 @@ class Analysis:
         self.lessons = 0  # how many facts about symbols have been learned
         self.depth = 0  # of the subgraph being inferred
         self._symbols: dict[Hashable, Symbol] = {}
+        self._positive: set[Dim] = set()  # sums that are not 0, although each term may be
         self._learning = False
 
     def run(self) -> None:
@@ -83,9 +84,17 @@ class Analysis:
         if value.dtype in _TRACKED:
             self._settle_elements(value, node)
 
+    def is_positive(self, dim: Dim) -> bool:
+        return dim in self._positive or dims.positive(dim)
+
     def require_positive(self, dim: Dim) -> None:
         """The node being inferred fails unless this size is at least 1."""
-        if not self._learning or isinstance(dim, int) or len(dim.terms) != 1:
+        if not self._learning or isinstance(dim, int):
+            return
+        if len(dim.terms) != 1:
+            if not self.is_positive(dim):
+                self._positive.add(dim)
+                self.lessons += 1
             return
         for atom in next(iter(dim.terms)):
             if isinstance(atom, Symbol) and atom.low == 0:

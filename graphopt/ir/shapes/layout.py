@@ -1,6 +1,7 @@
 """Shape rules for operators that make, reshape, join or repeat tensors."""
 
 import math
+from collections import Counter
 
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.dims import Dim, Shape
@@ -58,36 +59,40 @@ def reshape(node: Node, analysis: Analysis) -> Type:
     if target is None:
         return Type(data.dtype)
     literal = bool(node.attrs.get("allowzero"))
-    sizes = [_target_size(target, axis, data.shape, literal) for axis in range(len(target))]
+    sizes: list[Dim | None] = [size if dims.at_least(size, 0) else None for size in target]
+    for axis, size in enumerate(sizes):
+        if size is not None and not literal and not analysis.is_positive(size):
+            sizes[axis] = _unless_zero(size, axis, data.shape, analysis)
     if data.shape is None:
         return Type(data.dtype, sizes)
-    if not literal:
-        for size in target[len(data.shape) :]:
-            analysis.require_positive(size)  # a 0 here would have nothing to copy
-    open_axes = [axis for axis, size in enumerate(sizes) if size is None]
-    rest = dims.volume(size for size in sizes if size is not None)
-    total = dims.volume(data.shape)
-    if not open_axes and isinstance(total, int) and isinstance(rest, int) and total != rest:
+    known = [size for size in sizes if size is not None]
+    rest, total = dims.volume(known), dims.volume(data.shape)
+    if len(known) == len(sizes) and isinstance(total - rest, int) and total != rest:
         raise Impossible
-    if len(open_axes) == 1:
-        inferred = target[open_axes[0]] == -1 and not literal
-        if inferred:
+    if len(known) == len(sizes) - 1 and rest != 0:
+        axis = sizes.index(None)
+        maybe_empty = Counter(size for size in known if not analysis.is_positive(size))
+        if target[axis] == -1 and not literal:
             analysis.require_positive(rest)  # onnxruntime refuses to divide by an empty size
-        if rest != 0 and (inferred or dims.positive(rest)):
-            sizes[open_axes[0]] = dims.floor_divide(total, rest)
+        elif maybe_empty and (target[axis] != -1 or not _all_kept(maybe_empty, data.shape)):
+            return Type(data.dtype, sizes)
+        sizes[axis] = dims.floor_divide(total, rest)
     return Type(data.dtype, sizes)
 
 
-def _target_size(target: list[Dim], axis: int, shape: Shape | None, literal: bool) -> Dim | None:
+def _all_kept(maybe_empty: Counter[Dim], shape: Shape) -> bool:
+    """With `allowzero`, onnxruntime finds -1 from the sizes on both sides that are not 0."""
+    left = Counter(shape)
+    left.subtract(maybe_empty)
+    return all(count == 0 or (count > 0 and dims.positive(size)) for size, count in left.items())
+
+
+def _unless_zero(size: Dim, axis: int, shape: Shape | None, analysis: Analysis) -> Dim | None:
     """Without `allowzero`, an entry that turns out to be 0 copies the input's size instead."""
-    size = target[axis]
-    if not dims.at_least(size, 0):
-        return None
-    if literal or dims.positive(size):
-        return size
     if shape is None:
         return None
     if axis >= len(shape):
+        analysis.require_positive(size)  # there is nothing to copy
         return size
     if size == 0 or size == shape[axis]:
         return shape[axis]

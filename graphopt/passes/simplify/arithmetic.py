@@ -8,7 +8,7 @@ from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
-from graphopt.passes.affine import AFFINE_OPS, Affine, as_affine, narrowed
+from graphopt.passes.affine import AFFINE_OPS, Affine, as_affine, composes, narrowed
 from graphopt.passes.matching import either_order, fits_into, sign_of_zero_matters, uniform
 
 _ARITHMETIC = [op for op in AFFINE_OPS if op != "BatchNormalization"]
@@ -30,28 +30,12 @@ def merge_constants(node: Node, build: Builder) -> Value | None:
     total = as_affine(node)
     for length in (2, 3):
         step = total and as_affine(total.source.only_made_by(*_ARITHMETIC))
-        if total is None or step is None or not _composes(step, total):
+        if total is None or step is None or not composes(step, total):
             return None
         total = total.after(step)
         if total.scales + total.shifts < length:
             return _build_affine(build, total)
     return None
-
-
-def _composes(first: Affine, second: Affine) -> bool:
-    """Whether joining them only moves roundings, and doesn't undo one that the model relies on."""
-    if np.prod(np.broadcast_shapes(first.shape, second.shape)) > max(
-        math.prod(first.shape), math.prod(second.shape)
-    ):
-        return False
-    # An infinity times 0 is NaN, and a huge factor may overflow on purpose.
-    factors = np.abs([*first.scale.flat, *second.scale.flat])
-    if not ((factors > 2**-40) & (factors < 2**40)).all():
-        return False
-    # (x + 2**23) - 2**23 rounds x, and (x - 1) + 1e-10 keeps a result from being 0.
-    a, b = np.broadcast_arrays(first.shift * second.scale, second.shift)
-    small, large = np.minimum(abs(a), abs(b)), np.maximum(abs(a), abs(b))
-    return bool(((small == 0) | ((small * 1024 > large) & (abs(a + b) * 16 > large))).all())
 
 
 def _build_affine(build: Builder, total: Affine) -> Value | None:

@@ -1,12 +1,13 @@
 """Reshape, Flatten, Squeeze and Unsqueeze: runs of them, and targets that are computed."""
 
-from graphopt.ir import dims
+from graphopt.ir import dims, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.ir.shapes.common import argument_items
 from graphopt.passes.reshaping import VIEWS, is_view, reshaped, viewed
 
+_ELEMENTWISE = facts.ops_with(facts.Trait.ELEMENTWISE)
 _LONGEST_RUN = 4  # of views that could not be merged two at a time
 
 
@@ -73,3 +74,15 @@ def expand_to_view(node: Node, build: Builder) -> Value | None:
     if source is None or shape is None or shape != (1,) * (len(shape) - len(source)) + source:
         return None
     return reshaped(build, node.inputs[0], shape)
+
+
+@rule(*VIEWS)
+def lift_view(node: Node, build: Builder) -> Value | None:
+    """view(f(view(x))) -> f(x), for an elementwise f, if the second view undoes the first."""
+    inner = node.inputs[0].only_made_by(*_ELEMENTWISE)
+    if inner is None or node.output.shape is None or any(v.shape for v in inner.inputs[1:]):
+        return None
+    source = viewed(inner.inputs[0])
+    if source is None or source.shape != node.output.shape or inner.output.shape is None:
+        return None
+    return build.like(inner, [source, *inner.inputs[1:]]).output
