@@ -31,12 +31,12 @@ class Branches:
         return {int(number) for trail in self.trails for number in values[trail]}
 
     def _mark_ifs(self, graph: GraphProto) -> list[str]:
-        trails = []
+        trails: list[str] = []
         for node in filter(_is_if, graph.node):
-            label = node.name or node.output[0]
+            first, label = len(self.labels), node.name or node.output[0]
             for attribute in node.attribute:
                 self._mark_branch(attribute.g, f"{attribute.name.split('_')[0]} of {label}")
-            trails.append(f"{_TRAIL}{len(self.labels)}/{len(trails)}/{graph.name}/{label}")
+            trails.append(f"{_TRAIL}{first}")
             node.output.append(trails[-1])
         return trails
 

@@ -18,9 +18,11 @@ from graphopt.verification.original import Case, Original
 from graphopt.verification.programs import Program
 from graphopt.verification.runners import Refused, Runner, Values
 from graphopt.verification.task import CannotVerify, Mismatch
+from graphopt.verification.trials import EMPTY_AXIS, EMPTY_BATCH, UNEQUAL
 
 Suspects = dict[tuple[int, str], Distance]  # by the number of the case and the value's name
 
+_FUSIONS_MAY_REJECT = (EMPTY_BATCH, EMPTY_AXIS, UNEQUAL)
 _HALF_TOLERANCE = 2e-2  # of a model that was converted to half precision
 _EXPECT_TOLERANCE = 1e-3  # of results that another framework computed
 _NOISE = 2.0**-18  # 32 roundings of a float
@@ -57,13 +59,15 @@ class Comparison:
             return
         names = {name for _, name in suspects}
         cuts = [n for n in (*self.interior, *self.outputs) if n in names or n not in self._inexact]
-        left = self._recomputed(suspects, cuts) if self.interior else suspects
+        left = self._recomputed(suspects, cuts)
         self.sensitive = dict.fromkeys(name for _, name in left)
         self.rejudged = names - self.sensitive.keys()
-        for (index, name), found in self._unexplained(left, cuts).items():
+        if unexplained := self._unexplained(left, cuts):
+            (index, name), found = next(iter(unexplained.items()))
             what = "output" if name in self.outputs else "value"
             raise Mismatch(f"the {what} {name!r} {found.example} ({_named(self.cases[index])})")
-        self._require_telling_outputs(left)
+        if not self.interior:
+            self._require_telling_outputs(left)
 
     def _known(self, case: Case) -> Values:
         return self.translation(case.feeds | case.values)
@@ -79,8 +83,8 @@ class Comparison:
             try:
                 got = runner.run(self.translation(case.feeds), self.options.verify_timeout)
             except Refused as refusal:
-                if case.is_empty and self.options.opset is not None:
-                    self.notes.append("the result rejects an empty batch, which the original took")
+                if self.options.opset is not None and case.kind in _FUSIONS_MAY_REJECT:
+                    self.notes.append(f"the result rejects inputs of this kind: {case.kind}")
                     continue
                 raise _verdict(refusal, f"the result fails on {_named(case)}") from refusal
             self._require_expected(case, got)
@@ -119,6 +123,8 @@ class Comparison:
         """The suspects that still differ when the candidate is fed the original's `cuts`."""
         made = set(self.made)
         wanted = dict.fromkeys(name for _, name in suspects if name in made)
+        if not wanted:
+            return suspects
         types = _types(self._known(self.cases[0]), (name for name in cuts if name in made))
         left, suspected = dict(suspects), {index for index, _ in suspects}
         try:

@@ -26,8 +26,9 @@ def distance(want: Any, got: Any, tolerance: float | None = None) -> Distance:
     if isinstance(want, np.ndarray) and isinstance(got, np.ndarray):
         return _of_arrays(want, got, tolerance)
     if isinstance(want, dict) and isinstance(got, dict) and want.keys() == got.keys():
-        pair = (np.array([each[key] for key in want]) for each in (want, got))
-        return distance(*(a.astype(np.float32) if a.dtype.kind == "f" else a for a in pair))
+        a, b = (np.array([each[key] for key in want]) for each in (want, got))
+        dtype = np.float32 if a.dtype.kind == "f" else a.dtype  # a map's floats come widened
+        return _of_arrays(a.astype(dtype), b.astype(dtype), tolerance)
     if isinstance(want, list) and isinstance(got, list) and len(want) == len(got):
         parts = [distance(a, b, tolerance) for a, b in zip(want, got, strict=True)]
         return max(parts, key=lambda part: (part.wrong > 0, part.error), default=Distance())

@@ -1,22 +1,15 @@
 """Holds the original's results, and gives the verdict on each candidate."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from graphopt.ir.from_proto import GRADIENT
+from graphopt.ir.proto import GraphProto, ValueInfoProto
 from graphopt.verification.comparison import Comparison
 from graphopt.verification.interface import Translation, require_same_interface
+from graphopt.verification.messages import needed
 from graphopt.verification.original import Announce, Original
 from graphopt.verification.packing import Packed
-from graphopt.verification.programs import (
-    INFERENCE,
-    NEXT,
-    Program,
-    programs_of,
-    start_name,
-    step_name,
-)
+from graphopt.verification.programs import INFERENCE, NEXT, START, STEP, Program, programs_of
 from graphopt.verification.result import Verification
 from graphopt.verification.runners import OrtRunner, Values
 from graphopt.verification.seeds import seed_random_nodes
@@ -30,7 +23,7 @@ class Examiner:
         self.task, self.announce = task, announce
         self.programs = programs_of(task.original)
         self.originals: dict[str, Original | CannotVerify] = {}
-        self.is_step = task.options.as_step and step_name(0) in self.programs
+        self.is_step = task.options.as_step and STEP in self.programs
         for name, program in self.programs.items():
             if not (self.is_step and name == INFERENCE):
                 try:
@@ -52,32 +45,30 @@ class Examiner:
         if any(f"{node.domain}.{node.op_type}" == GRADIENT for node in graph.node):
             raise CannotVerify("neither onnxruntime nor onnx.reference can run a Gradient node")
         seed_random_nodes(program.proto, program.proto)
-        defined = {n for node in graph.node for n in node.output} | {v.name for v in graph.input}
-        defined |= {tensor.name for tensor in graph.initializer}
-        for output in self.task.options.outputs:
-            if output in defined and output not in program.outputs:
-                graph.output.add(name=output)
+        if self.task.options.outputs and name in (INFERENCE, STEP):
+            state = [output for output in program.outputs if output.endswith(NEXT)]
+            _keep_outputs(graph, [*self.task.options.outputs, *state])
         self.announce("")
         original = Original(program, self.task, self.announce)
-        if name == (step_name(0) if self.is_step else INFERENCE):
+        if name == (STEP if self.is_step else INFERENCE):
             for given in self.task.given:
                 original.run_given(given.label, given.feeds, given.expected)
-        run_trials(original, self._initial_state(name))
+        run_trials(original, self._initial_state())
         return original
 
-    def _initial_state(self, name: str) -> Values:
-        index = next((n for n in range(len(self.programs)) if step_name(n) == name), None)
-        start = None if index is None else self.originals.get(start_name(index))
-        if not isinstance(start, Original):
-            return {}
-        values = start.cases[0].values
-        return {output.removesuffix(NEXT): values[output] for output in start.program.outputs}
+    def _initial_state(self) -> Values:
+        return {
+            output.removesuffix(NEXT): start.cases[0].values[output]
+            for name, start in self.originals.items()
+            if name.startswith(START) and isinstance(start, Original)
+            for output in start.program.outputs
+        }
 
     def _check(self, theirs: dict[str, Program]) -> Verification:
         options, main = self.task.options, self.programs[INFERENCE]
         translation = Translation(main.proto, theirs[INFERENCE].proto, options)
         if self.is_step:
-            theirs = theirs if len(theirs) > 1 else {step_name(0): theirs[INFERENCE]}
+            theirs = theirs if len(theirs) > 1 else {STEP: theirs[INFERENCE]}
         elif theirs.keys() != self.programs.keys():
             raise Mismatch("the training_info has other graphs")
         else:
@@ -86,9 +77,10 @@ class Examiner:
         for name, original in self.originals.items():
             if name not in theirs:
                 continue
+            if isinstance(original, CannotVerify):
+                obstacles.append(original)
+                continue
             try:
-                if isinstance(original, CannotVerify):
-                    raise original
                 comparisons.append(self._compare(name, original, theirs[name], translation))
             except CannotVerify as obstacle:
                 obstacles.append(obstacle)  # another graph may yet show a mismatch
@@ -108,13 +100,24 @@ class Examiner:
             if translation.name(output) not in program.outputs:
                 raise Mismatch(f"the outputs lack {output!r}")
         # A step is written to run in onnxruntime, even if the original needs onnx.reference.
-        lowered = self.is_step and name == step_name(0) and _is_standard(program)
+        lowered = self.task.options.as_step and _is_standard(program)
         kind = OrtRunner if lowered else type(original.runner)
         comparison = Comparison(original, program, kind, translation)
         if not comparison.outputs:
             raise CannotVerify("the models have no output to compare")
         comparison.run()
         return comparison
+
+
+def _keep_outputs(graph: GraphProto, names: list[str]) -> None:
+    """What the user cuts off need not be able to run."""
+    declared = {value.name: value for value in graph.output}
+    outputs = [declared.get(name) or ValueInfoProto(name=name) for name in dict.fromkeys(names)]
+    nodes, _ = needed(graph, names, ())
+    graph.ClearField("node")
+    graph.ClearField("output")
+    graph.node.extend(nodes)
+    graph.output.extend(outputs)
 
 
 def _is_standard(program: Program) -> bool:
@@ -132,7 +135,7 @@ def _summary(comparisons: list[Comparison]) -> Verification:
         notes.append(f"not known: which way {widest.original.branches.untracked} inner Ifs went")
     if widest.original.unwatched and widest.interior:
         notes.append(f"{widest.original.unwatched} interior values were left out, to save memory")
-    result = Verification(
+    return Verification(
         "verified",
         runtime=" and ".join(dict.fromkeys(runtimes)),
         inputs=tuple(case.kind for case in cases),
@@ -144,8 +147,8 @@ def _summary(comparisons: list[Comparison]) -> Verification:
         rejudged=sum(len(each.rejudged) for each in comparisons),
         sensitive=tuple({name: None for each in comparisons for name in each.sensitive}),
         untaken_branches=tuple(widest.original.branches.untaken),
+        notes=tuple(dict.fromkeys(notes)),
     )
-    return replace(result, notes=tuple(dict.fromkeys(notes)))
 
 
 def _arrays(values: Values) -> Values:

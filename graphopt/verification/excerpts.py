@@ -7,8 +7,8 @@ from typing import Any
 
 from graphopt.ir import dtypes
 from graphopt.ir.from_proto import copy_without
-from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto, NodeProto
-from graphopt.verification.messages import defaulted, import_standard_operators, reads
+from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto
+from graphopt.verification.messages import defaulted, import_standard_operators, needed
 from graphopt.verification.programs import Program
 from graphopt.verification.runners import Runner, Values
 
@@ -31,7 +31,7 @@ class Excerpt:
         import_standard_operators(proto)
         graph = proto.graph
         graph.name = "excerpt"
-        nodes, read = _needed(source, wanted, cuts)
+        nodes, read = needed(source, wanted, cuts)
         weights = defaulted(source)
         noise = {name: how for name, how in noise.items() if name in read and name not in weights}
         graph.initializer.extend(t for t in source.initializer if t.name in read)
@@ -69,20 +69,6 @@ class Excerpt:
         feeds = {fed: known[name] for name, fed in self.fed.items() if name in known}
         values = self.runner.run(feeds, seconds)
         return {name: values[fetched] for name, fetched in self.fetched.items()}
-
-
-def _needed(
-    graph: GraphProto, wanted: Collection[str], cuts: Collection[str]
-) -> tuple[list[NodeProto], set[str]]:
-    """The nodes that run, in order, and the names that they read or that are wanted."""
-    read, computed, nodes = set(wanted), set(wanted), []
-    for node in reversed(graph.node):
-        if not computed.isdisjoint(node.output):
-            nodes.append(node)
-            names = reads(node)
-            read.update(names)
-            computed.update(name for name in names if name not in cuts)
-    return nodes[::-1], read
 
 
 def _add_noise(graph: GraphProto, name: str, dtype: int, amount: float) -> None:

@@ -85,11 +85,11 @@ class Filler:
         return np.asarray(_integers(shape, dtype, hints, style, rng)).astype(dtype)
 
 
-def other_default(default: Array) -> Array | None:
-    """What a caller might pass instead of a default. Integers may be sizes, so they stay."""
-    if default.dtype.kind == "b":
-        return np.asarray(~default)
-    return np.asarray(default * 1.25 + 0.125, default.dtype) if default.dtype.kind == "f" else None
+def other_default(default: Array) -> Array:
+    """What a caller might pass instead. All weights may be defaults, so they change but little."""
+    if default.dtype.kind != "f":
+        return np.asarray(~default if default.dtype.kind == "b" else default + 1, default.dtype)
+    return np.asarray(default * 1.03125 + (0 if default.any() else 0.125), default.dtype)
 
 
 def _numpy_type(dtype: int) -> np.dtype[Any]:
@@ -100,7 +100,10 @@ def _floats(shape: tuple[int, ...], style: Style, rng: np.random.Generator) -> A
     if style in (Style.ONES, Style.LOW):
         return rng.uniform(*((0.75, 1.25) if style is Style.ONES else (0.1, 0.9)), shape)
     if math.prod(shape) > _KNOB:
-        numbers = rng.standard_normal(shape, np.float32) * (4 if style is Style.WIDE else 1)
+        numbers = rng.standard_normal(shape, np.float32)
+        if style is Style.WIDE:
+            numbers.flat[:2] = 3, -3  # so that a small input, too, passes a clip's bounds
+            numbers *= 4
     elif style is Style.WIDE:
         numbers = np.asarray(rng.uniform(1, 8, shape))
         numbers.flat[1::2] *= -1

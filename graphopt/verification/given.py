@@ -72,8 +72,13 @@ def _feeds(arrays: dict[str, Any], inputs: dict[str, Value], options: Options) -
             raise GraphoptError(f"there is no input {name!r}; the inputs are {', '.join(inputs)}")
     for name, value in inputs.items():
         optional = value.default is not None or name in options.input_values
-        if name not in arrays and not optional and not options.outputs:
+        if name not in arrays and not optional:
             raise GraphoptError(f"the input {name!r} is missing")
+    for name in arrays.keys() & options.input_shapes.keys():
+        shape, pin = np.shape(arrays[name]), options.input_shapes[name]
+        sizes = zip(shape, pin, strict=False)
+        if len(shape) != len(pin) or any(isinstance(b, int) and a != b >= 0 for a, b in sizes):
+            raise GraphoptError(f"{name!r} has the shape {list(shape)}, but is pinned to another")
     return {name: as_input(name, array, _dtype(inputs[name])) for name, array in arrays.items()}
 
 

@@ -1,6 +1,6 @@
 """Small questions about ONNX messages, on which the worker builds its variants of a model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from graphopt.ir.proto import GraphProto, ModelProto, NodeProto
 
@@ -30,6 +30,20 @@ def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 def reads(node: NodeProto) -> list[str]:
     """The names that a node and its subgraphs read."""
     return [name for inner in walk([node]) for name in inner.input if name]
+
+
+def needed(
+    graph: GraphProto, wanted: Collection[str], cuts: Collection[str]
+) -> tuple[list[NodeProto], set[str]]:
+    """The nodes that run, in order, and the names that they read or that are wanted."""
+    read, computed, nodes = set(wanted), set(wanted), []
+    for node in reversed(graph.node):
+        if not computed.isdisjoint(node.output):
+            nodes.append(node)
+            names = reads(node)
+            read.update(names)
+            computed.update(name for name in names if name not in cuts)
+    return nodes[::-1], read
 
 
 def defaulted(graph: GraphProto) -> set[str]:

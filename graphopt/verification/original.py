@@ -3,12 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from graphopt.errors import GraphoptError
-from graphopt.ir import facts
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.shapes import Analysis
 from graphopt.verification.branches import Branches
@@ -22,6 +22,7 @@ from graphopt.verification.task import CannotVerify, Task
 
 Announce = Callable[[str], None]  # says what runs next, so that a crash can be laid at its door
 
+_WEIGHT_DISCOUNT = 10  # reading a weight is less work than making and comparing a result
 _MAX_WATCHED = 4000
 _MAX_WATCHED_ELEMENTS = 64 << 20
 
@@ -33,10 +34,6 @@ class Case:
     values: Values  # the outputs and the watched interior values
     expected: Values = field(default_factory=dict)
 
-    @property
-    def is_empty(self) -> bool:
-        return any(isinstance(feed, np.ndarray) and not feed.size for feed in self.feeds.values())
-
 
 class Original:
     def __init__(self, program: Program, task: Task, announce: Announce) -> None:
@@ -44,16 +41,16 @@ class Original:
         self.cases: list[Case] = []
         self.refusal = ""  # why the first inputs were rejected
         self.attempts = 0
+        self.work = 0  # in bytes, not seconds, so that every machine tries the same inputs
         self._out_of_step = False  # a run that was not kept came before one that was
         self.started = time.monotonic()
         self.random = random_values(program.proto)
         self.model = _analyzed(unpack(program.proto, program.folder))
         self.pins = _pins(self.model, task)
         self.watched, self.unwatched = _watched(self.model, self.random)
-        marked = replace(program, proto=copied(program.proto))
-        self.branches = Branches(marked.proto)
-        self._open = lambda kind: kind(marked, [*self.watched, *self.branches.trails])
-        self.runner: Runner = self._first_runner()
+        self._marked = replace(program, proto=copied(program.proto))
+        self.branches = Branches(self._marked.proto)
+        self.runner = self._first_runner()
 
     @property
     def seconds_left(self) -> float:
@@ -76,6 +73,8 @@ class Original:
         except Refused as refusal:
             self.refusal = self.refusal or str(refusal)
             return None
+        self.work += sum(getattr(value, "nbytes", 0) for value in values.values())
+        self.work += self.task.original.nbytes // _WEIGHT_DISCOUNT
         taken = self.branches.read(values)
         if only_new_branches and taken <= self.branches.taken:
             return None
@@ -109,22 +108,22 @@ class Original:
             for case in self.cases:
                 case.values = self.runner.run(case.feeds, self.task.options.verify_timeout)
 
+    def _open(self, kind: type[Runner]) -> Runner:
+        return kind(self._marked, [*self.watched, *self.branches.trails])
+
     def _first_runner(self) -> Runner:
         try:
-            runner: Runner = self._open(OrtRunner)
+            return self._open(OrtRunner)
         except Refused as refusal:
-            try:
-                runner = self._open(ReferenceRunner)
-            except Refused:
-                raise CannotVerify(f"onnxruntime can't load the original: {refusal}") from refusal
-        return runner
+            with suppress(Refused):
+                return self._open(ReferenceRunner)
+            raise CannotVerify(f"onnxruntime can't load the original: {refusal}") from refusal
 
 
 def _analyzed(model: Model) -> Model:
     analysis = Analysis(model)
     analysis.run()
-    open_inputs = [value for value in model.graph.inputs if value.default is None]
-    if analysis.lessons and open_inputs:
+    if analysis.lessons:
         analysis.run()  # now the inputs' shapes say what the operators demand of them
     return model
 
@@ -148,7 +147,7 @@ def _watched(model: Model, random: set[str]) -> tuple[list[str], int]:
     """
     varying = dict.fromkeys(model.graph.inputs)
     for node in model.graph.nodes:
-        draws = node.op in facts.RANDOM or any(value.name in random for value in node.outputs)
+        draws = any(value.name in random for value in node.outputs)
         if draws or any(value in varying for value in node.reads()):
             varying.update((value, None) for value in node.outputs if value.name)
     values = [value for value in varying if value.producer and value.container is None]

@@ -27,7 +27,7 @@ def pack(model: Model) -> Packed:
 
     def place(tensor: Tensor, message: TensorProto) -> None:
         sizes = tensor.dtype in dtypes.INDICES and tensor.nbytes <= _INLINE_INDICES
-        if tensor.span is None or sizes:
+        if tensor.span is None or sizes or not _is_text(tensor.span.path):
             place_inline(tensor, message)
         else:
             external.append((tensor.span, message))
@@ -44,6 +44,11 @@ def pack(model: Model) -> Packed:
             message.external_data.add(key=key, value=str(value))
     data = proto.SerializeToString()
     return Packed(data, folder, len(data) + sum(span.length for span, _ in external))
+
+
+def _is_text(path: Path) -> bool:
+    """A file's name may be bytes that are not UTF-8, which a message can't hold."""
+    return str(path).encode(errors="replace") == os.fsencode(path)
 
 
 def unpack(proto: ModelProto, folder: str) -> Model:

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from graphopt.ir.proto import GraphProto, ModelProto
 from graphopt.verification.messages import copied
 from graphopt.verification.packing import Packed
 
-INFERENCE = "inference"
+if TYPE_CHECKING:
+    from onnx import TrainingInfoProto
+
+INFERENCE, START, STEP = "inference", "initialization", "training step"
 NEXT = ".next"  # the suffix of the output that holds a variable's new value
 
 
@@ -27,36 +31,40 @@ class Program:
         return [value.name for value in self.proto.graph.input if value.name + NEXT in outputs]
 
 
-def step_name(index: int) -> str:
-    return f"training step {index + 1}" if index else "training step"
-
-
-def start_name(index: int) -> str:
-    return f"initialization {index + 1}" if index else "initialization"
-
-
 def programs_of(packed: Packed) -> dict[str, Program]:
-    """An initialization comes before its step."""
+    """The initializations come before the steps. A second of a kind is "training step 2"."""
     main = ModelProto.FromString(packed.message)
     infos = list(copied(main).training_info) if main.training_info else []
     del main.training_info[:]
     _unlist_weights(main)
-    found = {INFERENCE: main}
-    for index, info in enumerate(infos):
-        if info.initialization_binding:
-            start = found[start_name(index)] = copied(main)
-            start.graph.CopyFrom(info.initialization)
-            del start.graph.output[:]
-            _bind(start.graph, ((e.key, e.value) for e in info.initialization_binding))
-        if info.HasField("algorithm"):
-            step = found[step_name(index)] = copied(main)
-            step.graph.MergeFrom(info.algorithm)
-            _bind(step.graph, ((e.key, e.value) for e in info.update_binding))
-            bound = {e.key for e in (*info.update_binding, *info.initialization_binding)}
-            _make_inputs(step.graph, bound)
-            # What the bindings name is compared as the variable's next value.
-            _drop_outputs(step.graph, {e.value for e in info.update_binding})
-    return {name: Program(proto, packed.folder) for name, proto in found.items()}
+    variables = {e.key for i in infos for e in (*i.update_binding, *i.initialization_binding)}
+    starts = [_start(main, info) for info in infos if info.initialization_binding]
+    stages = [info for info in infos if info.update_binding or info.algorithm.output]
+    steps = [_step(main, info, variables) for info in stages]
+    return {
+        kind + f" {index + 1}" * (index > 0): Program(proto, packed.folder)
+        for kind, protos in ((INFERENCE, [main]), (START, starts), (STEP, steps))
+        for index, proto in enumerate(protos)
+    }
+
+
+def _start(main: ModelProto, info: "TrainingInfoProto") -> ModelProto:
+    start = copied(main)
+    start.graph.CopyFrom(info.initialization)
+    del start.graph.output[:]
+    _bind(start.graph, ((e.key, e.value) for e in info.initialization_binding))
+    return start
+
+
+def _step(main: ModelProto, info: "TrainingInfoProto", variables: set[str]) -> ModelProto:
+    """The main graph followed by the algorithm, with the variables as inputs."""
+    step = copied(main)
+    step.graph.MergeFrom(info.algorithm)
+    _bind(step.graph, ((e.key, e.value) for e in info.update_binding))
+    _make_inputs(step.graph, variables)
+    # What the bindings name is compared as the variable's next value.
+    _drop_outputs(step.graph, {e.value for e in info.update_binding})
+    return step
 
 
 def _unlist_weights(proto: ModelProto) -> None:

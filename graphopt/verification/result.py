@@ -7,6 +7,7 @@ from typing import Any, Literal
 Status = Literal["verified", "unverified", "skipped", "failed"]
 
 _WIDTH = 76  # the summary indents these lines by four
+_NAME = 36
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,13 @@ class Verification:
         if self.plain_conversion:
             lines.append("the reference is the plain conversion of the Paddle program")
         if self.sensitive:
-            lines.append(f"rounding alone moves {_some(self.sensitive)} beyond the tolerance")
+            lines.append(f"within rounding noise only: {_some(self.sensitive)}")
         if self.rejudged:
-            lines.append(f"{_count(self.rejudged, 'later value')} recomputed from the original's")
+            lines.append(
+                f"{_count(self.rejudged, 'later value')} compared on the original's own operands"
+            )
         if self.output_error > self.largest_error:
-            lines.append(f"from end to end the outputs differ by {self.output_error:.2g}")
+            lines.append(f"from end to end, the outputs' relative error is {self.output_error:.2g}")
         if self.untaken_branches:
             lines.append(f"never taken: {_some(self.untaken_branches)}")
         return [*lines, *self.notes]
@@ -66,7 +69,8 @@ def _count(number: int, noun: str) -> str:
 
 
 def _some(names: tuple[str, ...]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+    first = names[0] if len(names[0]) <= _NAME else f"{names[0][:8]}...{names[0][11 - _NAME :]}"
+    return first + (f" and {len(names) - 1} more" if len(names) > 1 else "")
 
 
 def _wrapped(text: str) -> list[str]:

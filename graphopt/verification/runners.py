@@ -16,6 +16,7 @@ from graphopt.verification.programs import Program
 Values = dict[str, Any]  # arrays; lists and dicts for sequences and maps
 
 _THREADS = min(4, os.cpu_count() or 1)
+_YEAR = 3e7  # seconds; a timer takes no infinity
 _AS_FLOAT = "#float"
 _READABLE = {f"tensor({dtypes.name(dtype)})" for dtype in (*dtypes.NATIVE, dtypes.STRING)}
 _OUT_OF_RESOURCES = ("bad_alloc", "Failed to allocate", "MemoryError", "terminate flag")
@@ -94,7 +95,7 @@ class OrtRunner(Runner):
         feeds = {n + _AS_FLOAT * (n in self.cast_inputs): value for n, value in feeds.items()}
         options = ort.RunOptions()
         options.log_severity_level = 4
-        timer = threading.Timer(seconds, setattr, (options, "terminate", True))
+        timer = threading.Timer(min(seconds, _YEAR), setattr, (options, "terminate", True))
         timer.start()
         try:
             return list(self.session.run(names, feeds, options))
@@ -144,7 +145,9 @@ def _float_interface(graph: GraphProto) -> tuple[set[str], set[str]]:
         node = graph.node.add(op_type="Cast", input=[source], output=[target])
         node.attribute.add(name="to", type=AttributeProto.INT, i=dtype)
 
-    inputs, outputs, weights = set(), set(), defaulted(graph)
+    inputs: set[str] = set()
+    outputs: set[str] = set()
+    weights = defaulted(graph)
     for value in graph.input:
         declared = value.type.tensor_type
         if is_exotic(declared.elem_type) and value.name not in weights:

@@ -25,6 +25,7 @@ class Recipe:
     summed: Hashable = None  # the group that is as long as the others together, as a cache's mask
     batched: Hashable = None  # a group that is the batch, although it is not the first axis
     rank: int = _RANKS[0]  # of the inputs that declare none
+    forced: tuple[tuple[Hashable, int], ...] = ()  # groups with a size of their own
 
     def climbed(self, rungs: int) -> "Recipe":
         return replace(self, rung=(self.rung + rungs) % len(_LENGTHS))
@@ -74,6 +75,7 @@ class Sizer:
         sizes = {group: recipe.batch + step * n for n, group in enumerate(self.batches)}
         sizes |= {group: length + step * (2 * n % 7) for n, group in enumerate(self.lengths)}
         sizes |= {group: _SIDES[recipe.rung ^ (step * n % 2)] for n, group in enumerate(self.sides)}
+        sizes |= dict(recipe.forced)
         if recipe.summed is not None:
             others = [g for g in (*self.lengths, *self.sides) if g != recipe.summed]
             sizes[recipe.summed] = sum(sizes[group] for group in others) or length

@@ -18,6 +18,7 @@ from graphopt.verification.task import CANDIDATE, Task
 _MAX_CRASHES = 3
 _BASE_MEMORY = 900 << 20
 _MEMORY_PER_WEIGHT_BYTE = 12  # both models, their excerpts, and the activations of a deep net
+_MEMORY_PER_NODE = 32 << 10
 _MEMORY_PER_INPUT_ELEMENT = 4096
 
 
@@ -92,5 +93,6 @@ def make_task(original: Model, options: Options, internal: bool = True) -> Task:
         sizes = options.input_shapes.get(value.name) or [dim.dim_value for dim in declared]
         elements += math.prod(size for size in sizes if isinstance(size, int) and size > 0)
     memory = _BASE_MEMORY + _MEMORY_PER_WEIGHT_BYTE * packed.nbytes
+    memory += _MEMORY_PER_NODE * sum(len(graph.nodes) for graph in original.graphs())
     memory += min(_MEMORY_PER_INPUT_ELEMENT * elements, 8 << 30)
     return Task(packed, replace(options, inputs=(), expect=()), given, internal, memory)

@@ -1,0 +1,57 @@
+"""Reassociation raises no alarm, however a model amplifies it; a fault behind it still does."""
+
+import pytest
+
+HEAD = """g (float[N,4096] x) => (float[N,4096] y)
+<float p = {{{p}}}, float q = {{3.3}}, float k = {{{k}}}>"""
+IN_ORDER = "a = Mul(x, p) b = Mul(a, q)"
+REORDERED = "pq = Mul(p, q) b = Mul(x, pq)"
+AMPLIFIERS = {"Sin": 1e6 / 7, "Floor": 1e3 / 7}
+
+
+def model(start, op, k=2):
+    return f"{HEAD.format(p=AMPLIFIERS[op], k=k)} {{ {start} c = {op}(b) y = Mul(c, k) }}"
+
+
+@pytest.mark.parametrize("op", AMPLIFIERS)
+def test_amplified_rounding_is_told_and_accepted(op, examine):
+    result = examine(model(IN_ORDER, op), model(REORDERED, op))
+    assert (result.status, result.sensitive, result.rejudged) == ("verified", ("c",), 1)
+    assert "within rounding noise only: c" in result.describe()
+
+
+@pytest.mark.parametrize("op", AMPLIFIERS)
+def test_a_fault_behind_amplified_rounding_is_found(op, examine):
+    result = examine(model(IN_ORDER, op), model(REORDERED, op, k=2.002))
+    assert result.status == "failed"
+    assert "the output 'y'" in result.reason
+
+
+def test_a_step_that_flips_excuses_no_other_elements(examine):
+    wrong = model(REORDERED, "Floor").replace("Floor", "Round")
+    assert "the value 'c'" in examine(model(IN_ORDER, "Floor"), wrong).reason
+
+
+def test_chaotic_outputs_alone_verify_nothing(examine):
+    texts = (model(start, "Sin").replace("3.3", "333.3") for start in (IN_ORDER, REORDERED))
+    result = examine(*texts, internal=False)
+    assert result.status == "unverified"
+    assert "--internal" in result.reason
+
+
+def test_cancellation_to_zero_is_measured_by_its_terms(examine):
+    head = "g (float[N,4] x) => (float[N,4] y) <float b = {0.3}, float s = {1.7}, float c = {0.51}>"
+    before = f"{head} {{ t = Add(x, b) u = Mul(t, s) y = Sub(u, c) }}"
+    after = f"{head[:-1]}, float d = {{1e-8}}> {{ v = Mul(x, s) y = Add(v, d) }}"
+    result = examine(before, after)
+    assert (result.status, result.sensitive) == ("verified", ("y",))
+
+
+def test_half_precision_reports_its_error(examine):
+    head = "g (float[N,64] x) => (float[N,64] y)"
+    half = f"{head} {{ h = Cast<to = 10>(x) f = Cast<to = 1>(h) y = Tanh(f) }}"
+    result = examine(f"{head} {{ y = Tanh(x) }}", half, dtype="fp16")
+    assert result.status == "verified"
+    assert 1e-5 < result.output_error < 1e-3
+    assert examine(f"{head} {{ y = Tanh(x) }}", half).status == "failed"
+    assert examine(f"{head} {{ y = Erf(x) }}", half, dtype="fp16").status == "failed"
