@@ -1,9 +1,35 @@
+"""`--dtype fp16`: float16 weights and arithmetic behind the same interface."""
+
+import json
+
+from graphopt.errors import GraphoptError
+from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.options import Options
-from graphopt.passes import Pass, Remarks
+from graphopt.passes.half_precision.narrowing import narrow
 
-PASS = Pass("x", "", lambda _rewriter, _options: None)
+# Says that what is still float32 was left so on purpose.
+_MARK, _MARK_VERSION = "graphopt.dtype", 1
 
 
 def convert(rewriter: Rewriter, options: Options) -> None:
-    pass
+    if options.dtype != "fp16":
+        raise GraphoptError(f"can't convert to the type {options.dtype!r}; the only choice is fp16")
+    if _is_marked(rewriter.model):
+        return
+    edits = len(rewriter.log.edits)
+    rewriter.refresh()
+    narrow(rewriter)
+    if len(rewriter.log.edits) > edits:
+        rewriter.model.set_metadata(_MARK, json.dumps({"version": _MARK_VERSION, "dtype": "fp16"}))
+
+
+def _is_marked(model: Model) -> bool:
+    text = model.metadata(_MARK)
+    try:
+        is_newer = text is not None and json.loads(text)["version"] > _MARK_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise GraphoptError(f"the metadata {_MARK} is damaged") from error
+    if is_newer:
+        raise GraphoptError(f"the metadata {_MARK} was written by a newer graphopt")
+    return text is not None

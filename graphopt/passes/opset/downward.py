@@ -95,7 +95,9 @@ def axes_from_the_front(node: Node, build: Builder) -> Node | None:
 def limits_to_attributes(node: Node, build: Builder) -> Node:
     dtype = node.inputs[0].dtype
     require(dtype == dtypes.FLOAT, "its bounds are of the type float before opset 11")
-    return build.like(node, min=_number(node, "min"), max=_number(node, "max"))
+    low, high = _number(node, "min"), _number(node, "max")
+    require(low is None or high is None or low <= high, "its bounds cross")
+    return build.like(node, min=low, max=high)
 
 
 @STEPS.at(11, "Pad")
@@ -255,7 +257,18 @@ def weights_per_group(_node: Node, _build: Builder) -> None:
     raise Unconvertible("it has weights for each channel from opset 21 on")
 
 
+@STEPS.at(22, "MaxPool", "AveragePool")
+def windows_on_data(node: Node, _build: Builder) -> None:
+    """Before, a window that starts in the padding counted toward the output's size."""
+    kernel = attribute(node, "kernel_shape")
+    strides, dilations = (attribute(node, name, 1) for name in ("strides", "dilations"))
+    ends = np.array(attribute(node, "pads", ())[len(kernel) :] or 0)
+    on_data = (ends + strides <= (np.array(kernel) - 1) * dilations + 1).all()
+    require(on_data or not attribute(node, "ceil_mode"), "a window may start in its padding")
+
+
 @STEPS.at(24, "Attention")
+@STEPS.at(25, "Attention")
 def whole_mask(node: Node, _build: Builder) -> None:
     if (mask := node.input(3)) is not None:
         past = node.input(4)

@@ -1,5 +1,6 @@
 """What onnx's schemas say about a node under an opset."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,13 @@ def changes_at(op: str, opset: int) -> bool:
     return schema is not None and schema.since_version == opset
 
 
+def formal_at(
+    formals: "Sequence[OpSchema.FormalParameter]", place: int
+) -> "OpSchema.FormalParameter":
+    """The last one may stand for any number of values."""
+    return formals[min(place, len(formals) - 1)]
+
+
 def idle_attributes(node: Node, opset: int) -> list[str]:
     """Those that came with this opset, and that the node leaves at their default."""
     newer, older = schema_of(node.op, opset), schema_of(node.op, opset - 1)
@@ -58,10 +66,13 @@ def require_fit(node: Node, source: "OpSchema | None", target: "OpSchema") -> No
         require(name in target.attributes or foreign, f"it has no attribute {name} there")
     require(len(node.inputs) <= target.max_input, "it takes fewer inputs there")
     require(len(node.outputs) <= target.max_output, "it has fewer outputs there")
+    for place, formal in enumerate(target.inputs):
+        needed = formal.option == target.FormalParameterOption.Single
+        require(node.input(place) or not needed, f"it needs its {formal.name} there")
     bound: dict[str, str] = {}
     for values, formals in ((node.inputs, target.inputs), (node.outputs, target.outputs)):
         for index, value in enumerate(values):
-            formal = formals[min(index, len(formals) - 1)]
+            formal = formal_at(formals, index)
             given = _type_text(value) if value.name else None
             if given is None:
                 continue

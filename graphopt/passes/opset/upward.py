@@ -132,6 +132,12 @@ def omit_placeholders(node: Node, build: Builder) -> Node | None:
     return build.like(node, inputs) if empty else None
 
 
+@STEPS.at(13, "MeanVarianceNormalization")
+def spell_axes(node: Node, build: Builder) -> Node | None:
+    """From here on, onnx's inference fails on the default."""
+    return None if "axes" in node.attrs else build.like(node, axes=(0, 2, 3))
+
+
 @STEPS.at(14, "BatchNormalization")
 def inference_only(node: Node, build: Builder) -> Value | None:
     require(not has_more_outputs(node), "its outputs for training differ between these opsets")
