@@ -1,5 +1,6 @@
 """Puts the commands together, and turns their errors into exit codes."""
 
+import gc
 import io
 import os
 import pkgutil
@@ -43,6 +44,8 @@ def build_app(command: str = "") -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # A graph is many objects that all stay alive; looking for garbage often only costs time.
+    gc.set_threshold(100_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -14,6 +14,7 @@ from graphopt.review.loading import Subject, load_whole
 from graphopt.review.matching import Side, Vertex
 
 KINDS = ("interface", "opset", "metadata", "node", "weight")
+_LISTED = ("node", "weight")  # the roles that get a line when they are added or removed
 _BLOCK = 1 << 20  # elements compared at once
 
 
@@ -63,7 +64,7 @@ def _ports(old: Side, new: Side, title: str, role: str) -> Iterator[Change]:
     a, b = old.subject.roots[title], new.subject.roots[title]
     olds, news = (graph.inputs if role == "input" else graph.outputs for graph in (a, b))
     label = role if title == "graph" else f"{title} {role}"
-    named = not title.startswith("function")
+    named = matching.has_named_ports(title)
     pairs = matching.pair_ports(title, olds, news)
     for mine, theirs in pairs:
         before, after = _port(old, a, label, mine), _port(new, b, label, theirs)
@@ -71,7 +72,13 @@ def _ports(old: Side, new: Side, title: str, role: str) -> Iterator[Change]:
             yield Change("interface", next(v.name for v in (theirs, mine) if v), before, after)
         elif not _same_source(old.origin[mine], new.origin[theirs]):
             yield Change("interface", mine.name, before, after, "comes from another node")
-        if mine and theirs and role == "input" and mine.default and theirs.default:
+        if (
+            role == "input"
+            and mine
+            and theirs
+            and old.subject.data(mine)
+            and new.subject.data(theirs)
+        ):
             yield from _weight(old.subject, mine, new.subject, theirs)
     kept = {mine: theirs for mine, theirs in pairs if mine and theirs}
     arrived = set(kept.values())
@@ -104,7 +111,7 @@ def _bodies(old: Side, new: Side) -> Iterator[Change]:
 
 
 def _alone(vertex: Vertex, side: Side, removed: bool) -> Iterator[Change]:
-    if vertex.role in ("node", "weight"):
+    if vertex.role in _LISTED:
         line = _line(vertex, side)
         before, after = (line, None) if removed else (None, line)
         yield Change(vertex.role, _name(vertex), before, after)
@@ -127,11 +134,20 @@ def _same_source(a: matching.Source, b: matching.Source) -> bool:
     if a is None or b is None:
         return a is b
     if a[0].mate is b[0]:
-        # The inputs of a subgraph are known by their places, which their labels hold.
-        return a[1] == b[1] and (a[0].role != "input" or a[0].label == b[0].label)
+        return a[1] == b[1]
+    # A maker that was added or removed has a line of its own, which says it all.
+    if any(v.mate is None and v.role in _LISTED for v in (a[0], b[0])) and _read(*a) == _read(*b):
+        return True
     # One copy of a constant is as good as another.
     constant = all(isinstance(v.item, Value) and v.item.tensor for v in (a[0], b[0]))
     return constant and a[0].label == b[0].label
+
+
+def _read(vertex: Vertex, index: int) -> str:
+    item = vertex.item
+    return (
+        item.name if isinstance(item, Value) else "" if item.is_sink else item.outputs[index].name
+    )
 
 
 def _name(vertex: Vertex) -> str:

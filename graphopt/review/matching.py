@@ -66,15 +66,15 @@ class Side:
         self.vertices: list[Vertex] = []
         self.origin: dict[Value, tuple[Vertex, int]] = {}
         self.ends: dict[Graph, Vertex] = {}
-        for graph in subject.roots.values():
-            self._add_graph(graph)
+        for title, graph in subject.roots.items():
+            self._add_graph(graph, has_named_ports(title))
 
     def unpaired(self) -> Iterator[Vertex]:
         return (vertex for vertex in self.vertices if vertex.mate is None)
 
-    def _add_graph(self, graph: Graph) -> None:
+    def _add_graph(self, graph: Graph, named: bool = False) -> None:
         for place, value in enumerate(graph.inputs):
-            self._add("input", value, (f"input {place}" if graph.owner else "input", "", ""), [])
+            self._add("input", value, ("input", "", value.name if named else str(place)), [])
         for value in (*graph.initializers, *graph.sparse):
             if value not in self.origin:
                 self._add_weight(value)
@@ -118,13 +118,18 @@ def _without_trailing(present: list[bool]) -> list[bool]:
     return present
 
 
+def has_named_ports(title: str) -> bool:
+    """The parameters of a function, like those of a subgraph, are known by their places."""
+    return not title.startswith("function")
+
+
 def pair_ports(
     title: str, old: Iterable[Value], new: Iterable[Value]
 ) -> list[tuple[Value | None, Value | None]]:
     """Inputs or outputs: by name, then as many of the rest as both have, in order."""
     olds, news = list(old), list(new)
     pairs: list[tuple[Value | None, Value | None]] = []
-    if not title.startswith("function"):  # whose parameters are known by their places
+    if has_named_ports(title):
         by_name = {value.name: value for value in news}
         pairs += [(value, by_name[value.name]) for value in olds if value.name in by_name]
         shared = by_name.keys() & {value.name for value in olds}
@@ -146,11 +151,13 @@ def match(old: Side, new: Side) -> None:
         if other is not None:
             matcher.join(old.ends[graph], new.ends[other])
             for pair in matcher.ports(title, graph.inputs, other.inputs):
-                matcher.join(*pair)
+                matcher.bind(*pair)
             results += matcher.ports(title, graph.outputs, other.outputs)
 
     # Where the operators are wired alike all the way, no weight may pull a node elsewhere.
     matcher.grow(lambda vertex: vertex.ancestry[0], results, forward=False)
+    if len(matcher.pairs) == min(len(old.vertices), len(new.vertices)):
+        return
     matcher.seed(lambda vertex: vertex.ancestry[1])
     for likeness in (Likeness.NUMBERS, Likeness.FORM, Likeness.OPERATOR):
         matcher.spread(likeness, results)
@@ -175,11 +182,18 @@ class _Matcher:
         return [(self.old.origin[a][0], self.new.origin[b][0]) for a, b in pairs if a and b]
 
     def join(self, a: Vertex, b: Vertex) -> bool:
-        if a.mate is not None or b.mate is not None or a.role != b.role:
+        """Pair these if both are free. An input is not chosen: it goes by its name or place."""
+        if a.mate is not None or b.mate is not None or a.role != b.role or a.role == "input":
             return False
+        if a.role == "end" and a.users and b.users:
+            for mine, theirs in zip(a.item.graph.inputs, b.item.graph.inputs, strict=False):
+                self.bind(self.old.origin[mine][0], self.new.origin[theirs][0])
+        self.bind(a, b)
+        return True
+
+    def bind(self, a: Vertex, b: Vertex) -> None:
         a.mate, b.mate = b, a
         self.pairs.append((a, b))
-        return True
 
     def spread(self, likeness: Likeness, results: list[Pair]) -> None:
         key = _key(likeness)
@@ -227,31 +241,42 @@ class _Matcher:
 
     def pair_leftovers(self) -> None:
         """What no neighbour leads to: dead code, unused weights, runs between two changes."""
-        steps: tuple[Key, ...] = (
-            lambda v: (v.ancestry[1], _mated_sources(v)),
-            lambda v: v.ancestry[1],
-            lambda v: (v.role, v.name),
-            lambda v: v.keys[Likeness.NUMBERS],
-        )
-        for key in steps:
-            waiting: dict[Hashable, list[Vertex]] = {}
-            for vertex in self.new.unpaired():
-                waiting.setdefault(key(vertex), []).append(vertex)
-            for vertex in reversed(list(self.old.unpaired())):
-                # A used weight, or a subgraph's input or end, waits for the node that it is of.
-                if vertex.mate or (vertex.users and vertex.role != "node"):
-                    continue
-                candidates = waiting.get(key(vertex), [])
-                while candidates and not self.join(vertex, candidates.pop()):
-                    pass
-                if vertex.mate is not None:
-                    self.grow(_key(Likeness.FORM), [], start=len(self.pairs) - 1)
+        colours = _colours(self.old) | _colours(self.new)
+        form = _key(Likeness.FORM)
+        self._pair_in_order(colours.get, colours.get)
+        self._pair_in_order(lambda vertex: vertex.ancestry[1], form)
+        self._pair_in_order(lambda vertex: (vertex.role, vertex.name), form)
+        self._pair_in_order(_key(Likeness.NUMBERS), form)
+
+    def _pair_in_order(self, key: Key, neighbours: Key) -> None:
+        waiting: dict[Hashable, list[Vertex]] = {}
+        for vertex in self.new.unpaired():
+            waiting.setdefault(key(vertex), []).append(vertex)
+        for vertex in reversed(list(self.old.unpaired())):
+            # A used weight, or the end of a subgraph, follows its node.
+            if vertex.mate or vertex.role == "input" or (vertex.users and vertex.role != "node"):
+                continue
+            candidates, start = waiting.get(key(vertex), []), len(self.pairs)
+            while candidates and not self.join(vertex, candidates.pop()):
+                pass
+            self.grow(neighbours, [], start=start)
 
 
-def _mated_sources(vertex: Vertex) -> tuple[Hashable, ...]:
-    """The same for two vertices that read the same pairs."""
-    sources = (source[0] for source in vertex.sources if source is not None)
-    return tuple(source.mate and frozenset((source, source.mate)) for source in sources)
+def _colours(side: Side) -> dict[Vertex, int]:
+    """For each unpaired vertex, a hash of what surrounds it, as far as the nearest pairs."""
+    colours = {vertex: vertex.ancestry[1] for vertex in side.unpaired()}
+
+    def colour(vertex: Vertex) -> int:
+        return colours[vertex] if vertex.mate is None else hash(frozenset((vertex, vertex.mate)))
+
+    for _ in range(2):
+        for vertex in reversed(colours):
+            users = sorted((colour(user), place) for user, place in vertex.users)
+            colours[vertex] = hash((colours[vertex], *users))
+        for vertex in colours:
+            sources = (colour(source[0]) for source in vertex.sources if source)
+            colours[vertex] = hash((colours[vertex], *sources))
+    return colours
 
 
 def _unique(entries: Iterable[tuple[Hashable, Vertex]]) -> dict[Hashable, Vertex]:

@@ -219,3 +219,19 @@ def test_the_command(command, save):
     told = command("diff", a, c, expect=1)
     assert told.lines == ["nodes: 1 changed", "- r2 = Relu(r)", "+ r2 = Tanh(r)"]
     assert "gone.onnx" in command("diff", a, "gone.onnx", expect=2).err
+
+
+def test_the_counters_of_nested_loops_are_told_apart():
+    text = """g (int64 n) => (int64[?,?] y) {
+      y = Loop(n, "") <body = a (int64 i, bool go) => (bool on, int64[?] row) {
+        on = Identity(go)
+        row = Loop(n, "") <body = b (int64 j, bool stay) => (bool more, int64 cell) {
+          more = Identity(stay)
+          cell = Neg(i)
+        }>
+      }>
+    }"""
+    assert diff(parse(text), disguised(parse(text))) == []
+    assert summary(diff(parse(text), parse(text.replace("Neg(i)", "Neg(j)")))) == [
+        ("node", "cell", True, True)
+    ]
