@@ -22,7 +22,7 @@ class Lookup:
     local: bool  # its importer says that it does not go to the parameter server
 
 
-@dataclass
+@dataclass(eq=False)
 class Table:
     value: Value
     distributed: bool

@@ -77,5 +77,5 @@ class _Matrix:
         with self.span.path.open("rb", buffering=0) as file:
             for row, run in enumerate(runs, rows.start):
                 file.seek(self.span.offset + (row * self.width + columns.start) * block.itemsize)
-                file.readinto(run)
+                file.readinto(run.data)
         return block

@@ -11,12 +11,13 @@ from graphopt.passes.lower_cond import rowwise, sharing
 from graphopt.passes.lower_cond.branches import Lifter, is_editable
 from graphopt.passes.lower_cond.explain import Conditional, conditionals
 from graphopt.passes.lower_cond.inlining import Inliner
-from graphopt.passes.lower_cond.selection import if_to_where
+from graphopt.passes.lower_cond.selection import drop_negation, if_to_where
 
 __all__ = ["PASS", "Conditional", "conditionals", "lower_rowwise"]
 
 _MAX_NOTES = 5
 _SHRINKING = (
+    drop_negation,
     sharing.hoist_shared_nodes,
     sharing.forward_shared_outputs,
     if_to_where,

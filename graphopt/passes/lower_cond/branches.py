@@ -12,12 +12,20 @@ def branches(node: Node) -> tuple[Graph, Graph]:
     return node.attrs["then_branch"], node.attrs["else_branch"]
 
 
-def is_editable(node: Node) -> bool:
-    """Whether the conditional is well formed, and all that it holds may move."""
-    if node.suspect or any(value.pinned for value in (*node.inputs, *node.outputs)):
+def is_if(node: Node) -> bool:
+    """Whether the node is an If, and well formed."""
+    if node.op != "If" or node.suspect or len(node.inputs) != 1 or len(node.subgraphs) != 2:
         return False
-    sides = branches(node)
-    return all(len(side.outputs) == len(node.outputs) and not side.sparse for side in sides)
+    return all(
+        len(side.outputs) == len(node.outputs) and not side.inputs for side in node.subgraphs
+    )
+
+
+def is_editable(node: Node) -> bool:
+    """Whether the node is an If, and all that it holds may move."""
+    if not is_if(node) or any(value.pinned for value in (*node.inputs, *node.outputs)):
+        return False
+    return not any(side.sparse for side in node.subgraphs)
 
 
 class Lifter:
@@ -27,7 +35,8 @@ class Lifter:
         self.rewriter = rewriter
 
     def lift_all(self, branch: Graph) -> None:
-        for item in (*branch.initializers, *branch.nodes):
+        items: list[Node | Value] = [*branch.initializers, *branch.nodes]
+        for item in items:
             self.lift(item)
 
     def speculate(self, branch: Graph) -> None:
@@ -41,14 +50,14 @@ class Lifter:
         assert parent is not None
         self.rewriter.move(item, parent)
         if isinstance(item, Node):
-            self._name_apart(item)
+            self.name_apart(item)
         self.rewriter.release(*(item.outputs if isinstance(item, Node) else [item]))
 
     @cached_property
     def _node_names(self) -> Counter[str]:
         return Counter(node.name for node in self.rewriter.model.walk())
 
-    def _name_apart(self, node: Node) -> None:
+    def name_apart(self, node: Node) -> None:
         """onnxruntime refuses two nodes of one name in a graph, but not in two branches."""
         names, stem = self._node_names, node.name
         if not stem or names[stem] <= 1:

@@ -8,6 +8,7 @@ from graphopt.ir import dims, dtypes
 from graphopt.ir.dims import Atom, Dim, Kind, Term
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.shapes import items
+from graphopt.passes.lower_cond.branches import is_if
 
 Assumption = tuple[Value, bool]  # a condition, and what it came to
 
@@ -35,7 +36,7 @@ def assumptions_in(graph: Graph) -> list[Assumption]:
     """What the enclosing Ifs have found by the time that this graph runs."""
     found = []
     while (owner := graph.owner) is not None:
-        if owner.op == "If":
+        if is_if(owner):
             found.append((owner.inputs[0], graph is owner.attrs["then_branch"]))
         graph = owner.graph
     return found

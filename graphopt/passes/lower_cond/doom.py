@@ -9,7 +9,7 @@ from typing import Any
 from graphopt.ir import dims
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.shapes import Analysis
-from graphopt.passes.lower_cond.branches import branches
+from graphopt.passes.lower_cond.branches import branches, is_if
 from graphopt.passes.lower_cond.conditions import known_outcome
 
 _MAX_STEPS = 400  # nodes inferred for one branch, so that a model of many Ifs takes linear time
@@ -41,7 +41,7 @@ class _Trial:
 
     def fails(self) -> bool:
         taken = self.branch
-        while (owner := taken.owner) is not None and owner.op == "If":
+        while (owner := taken.owner) is not None and is_if(owner):
             self._take(taken, owner)
             if self._run(owner.graph):
                 return True
@@ -67,7 +67,7 @@ class _Trial:
         return False
 
     def _node_fails(self, node: Node) -> bool:
-        if node.op == "If" and not node.suspect:
+        if is_if(node):
             outcome = known_outcome(node, self.assumed)
             sides = branches(node) if outcome is None else [branches(node)[not outcome]]
             sound = [side for side in sides if not self._run(side)]

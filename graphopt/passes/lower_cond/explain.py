@@ -7,6 +7,7 @@ from graphopt.ir.dims import Dim, Symbol
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Model, Node, Value
 from graphopt.ir.shapes import items
+from graphopt.passes.lower_cond.branches import is_if
 from graphopt.passes.lower_cond.conditions import known_outcome
 from graphopt.passes.lower_cond.selection import why_not_where
 
@@ -31,7 +32,7 @@ def conditionals(model: Model) -> list[Conditional]:
 def _explain(node: Node, model: Model) -> Conditional:
     if node.op == facts.ROWWISE_IF:
         return Conditional(node.label, "it is row-wise, so optimize lowers it", None)
-    if node.suspect or not node.inputs:
+    if not is_if(node):
         return Conditional(node.label, "it is malformed", None)
     if known_outcome(node) is not None:
         return Conditional(node.label, "its condition is known, so lower-cond inlines it", None)

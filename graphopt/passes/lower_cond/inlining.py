@@ -32,7 +32,7 @@ class Inliner:
                 self.rewriter.analysis.infer(node)
 
     def _inline(self, node: Node) -> bool:
-        if node.op != "If" or node.is_unused or not is_editable(node):
+        if not is_editable(node) or node.is_unused:
             return False
         choice = self._choose(node)
         if choice is None or not self.rewriter.allows(choice[0], node):

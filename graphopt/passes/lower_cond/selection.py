@@ -1,4 +1,4 @@
-"""If(c, a, b) -> Where(c, a, b), when both branches may always run."""
+"""Simpler ways to choose between two branches."""
 
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Node
@@ -21,7 +21,18 @@ def why_not_where(node: Node, opset: int) -> str | None:
     return None if opset >= WHERE_OPSET else f"Where needs opset {WHERE_OPSET}"
 
 
+def drop_negation(node: Node, lifter: Lifter) -> None:
+    """If(Not(c), a, b) -> If(c, b, a)"""
+    rewriter, negation = lifter.rewriter, node.inputs[0].made_by("Not")
+    if negation is not None and rewriter.allows("swap_branches", node):
+        with rewriter.edit("swap_branches", node):
+            rewriter.set_inputs(node, negation.inputs)
+            then, otherwise = branches(node)
+            node.attrs = node.attrs | {"then_branch": otherwise, "else_branch": then}
+
+
 def if_to_where(node: Node, lifter: Lifter) -> None:
+    """If(c, a, b) -> Where(c, a, b), when both branches may always run."""
     rewriter = lifter.rewriter
     if why_not_where(node, rewriter.model.opset) or not rewriter.allows("if_to_where", node):
         return

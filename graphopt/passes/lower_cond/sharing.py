@@ -88,9 +88,9 @@ def _sink(node: Node, index: int, lifter: Lifter) -> bool:
         rewriter.analysis.infer(node)
         _lift_constants(mine, lifter)
         after = build.like(mine, [results[a, b] if (a, b) in differing else a for a, b in inputs])
-        del build.ancestors[after]  # the name of a node in a branch may be taken out here
         rewriter.replace(old, after.output)
         _drop_output(node, index, rewriter)
+    lifter.name_apart(after)
     return True
 
 

@@ -1,7 +1,7 @@
 """Brings each optimizer node, and then its accumulators, to the format of its variable."""
 
 from graphopt.ir.builder import Builder
-from graphopt.ir.from_proto import GRADIENT
+from graphopt.ir.facts import GRADIENT
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.passes.momentum_inputs.repair import repair_accumulators
@@ -46,7 +46,9 @@ def _align_node(rewriter: Rewriter, node: Node, variables: dict[Value, State]) -
     turns: dict[Slot, Permutation] = {}
     for slot in slots(node):
         variable = stored(node, slot.tensor)
-        if variable in variables and _is_regular(node, slot):
+        kept = (variables.get(stored(node, place)) for place in slot.accumulators)
+        can_follow = all(state is not None and state.can_change_format for state in kept)
+        if variable in variables and can_follow and _is_regular(node, slot):
             perm = _permutation(variable, node.inputs[slot.tensor])
             if perm is not None:
                 turns[slot] = perm

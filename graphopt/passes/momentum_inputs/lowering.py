@@ -24,9 +24,8 @@ def lower(rewriter: Rewriter, node: Node) -> None:
         raise GraphoptError(next(node_faults(node)).message)
     with rewriter.edit("lower_optimizer", node) as build:
         formulas = _Formulas(build, node)
-        update = {"Momentum": formulas.momentum, "Adagrad": formulas.adagrad, "Adam": formulas.adam}
         for slot in slots(node):
-            results = update[node.op_type](*(node.inputs[place] for place in slot.operands))
+            results = formulas.update(*(node.inputs[place] for place in slot.operands))
             for place, new in zip(slot.results, results, strict=True):
                 rewriter.replace(node.outputs[place], new)
         if any(made.must_fail for made in build.nodes):
@@ -41,7 +40,12 @@ class _Formulas:
         self.build, self.node = build, node
         self._shared: dict[tuple[str, int], Value] = {}
 
-    def momentum(self, x: Value, g: Value, v: Value) -> list[Value]:
+    def update(self, x: Value, g: Value, *state: Value) -> list[Value]:
+        if self.node.op_type == "Adam":
+            return self._adam(x, g, *state)
+        return (self._momentum if self.node.op_type == "Momentum" else self._adagrad)(x, g, *state)
+
+    def _momentum(self, x: Value, g: Value, v: Value) -> list[Value]:
         build, mode = self.build, self.node.attrs.get("mode")
         if mode not in ("standard", "nesterov"):
             raise GraphoptError(f"the Momentum node {self.node.label!r} has the mode {mode!r}")
@@ -52,13 +56,13 @@ class _Formulas:
         step = v if mode == "standard" else build.Add(g, self._scaled(v, self._attribute("alpha")))
         return [build.Sub(x, build.Mul(step, self._once(self._rate, x))), v]
 
-    def adagrad(self, x: Value, g: Value, h: Value) -> list[Value]:
+    def _adagrad(self, x: Value, g: Value, h: Value) -> list[Value]:
         build, g = self.build, self._regularized(x, g)
         h = build.Add(h, build.Mul(g, g))
         rate = self._decayed_rate if self._attribute("decay_factor") else self._rate
         return [build.Sub(x, build.Div(build.Mul(g, self._once(rate, x)), self._root(h))), h]
 
-    def adam(self, x: Value, g: Value, v: Value, h: Value) -> list[Value]:
+    def _adam(self, x: Value, g: Value, v: Value, h: Value) -> list[Value]:
         build, g = self.build, self._regularized(x, g)
         v = self._average(v, g, self._attribute("alpha"))
         h = self._average(h, build.Mul(g, g), self._attribute("beta"))

@@ -3,7 +3,7 @@
 from graphopt.errors import GraphoptError
 from graphopt.ir import facts
 from graphopt.ir.builder import Builder
-from graphopt.ir.from_proto import GRADIENT
+from graphopt.ir.facts import GRADIENT
 from graphopt.ir.graph import Graph, Model, Training, Value
 from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter

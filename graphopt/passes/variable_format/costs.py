@@ -4,10 +4,9 @@ import math
 from operator import add, sub
 from typing import NamedTuple
 
-from graphopt.ir import dims, facts
+from graphopt.ir import dims
 from graphopt.ir.dims import Atom, Dim, Kind, Symbol
-from graphopt.ir.facts import Trait
-from graphopt.ir.graph import Node, Value
+from graphopt.ir.graph import Value
 from graphopt.passes.variable_format.layouts import shape_of
 
 _TYPICAL_SIZE = 256  # stands in for a size that is only known at run time
@@ -23,10 +22,10 @@ class Cost(NamedTuple):
     broken_fusions: int = 0
 
     def plus(self, other: "Cost") -> "Cost":
-        return Cost._make(map(add, self, other))
+        return self if other is FREE else Cost._make(map(add, self, other))
 
     def minus(self, other: "Cost") -> "Cost":
-        return Cost._make(map(sub, self, other))
+        return self if other is FREE else Cost._make(map(sub, self, other))
 
     @property
     def is_gain(self) -> bool:
@@ -35,22 +34,11 @@ class Cost(NamedTuple):
         return max(counted) <= 0 and min(counted) < 0
 
 
+FREE = Cost()
+
+
 def work(elements: int, nodes: int, at_inference: bool) -> Cost:
     return Cost(elements * at_inference, nodes * at_inference, elements, nodes)
-
-
-def fuses(root: Value, user: Node) -> bool:
-    """Whether a conversion between `root` and `user` would keep apart what gets fused."""
-    maker = root.producer
-    dequantized = maker is not None and Trait.DEQUANTIZES in facts.traits(maker.op)
-    quantized = user.op == "QuantizeLinear"
-    if maker is None or (dequantized and quantized):
-        return False  # a conversion between the two is a quantized operator of its own
-    if dequantized or quantized:
-        return True
-    is_epilogue = Trait.ELEMENTWISE in facts.traits(user.op) and user.op not in ("Cast", "Identity")
-    computed = [value for value in user.inputs if value.name and value.tensor is None]
-    return maker.op in ("Conv", "ConvTranspose") and is_epilogue and len(computed) == 1
 
 
 def estimated_size(value: Value) -> int:

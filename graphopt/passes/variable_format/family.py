@@ -1,13 +1,20 @@
 """A family is a tensor with all its copies in other layouts, and the nodes that read them."""
 
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from graphopt.ir import facts
 from graphopt.ir.dims import Shape
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Graph, Model, Node, Value
-from graphopt.passes.variable_format.layouts import Layout, layout_of, order, route, shape_of
+from graphopt.passes.variable_format.fusions import transposes_keys
+from graphopt.passes.variable_format.layouts import (
+    Layout,
+    is_view,
+    layout_of,
+    order,
+    route,
+    shape_of,
+)
 
 # An Identity changes no layout, and an output may need it for its name.
 _CONVERTERS = frozenset({"Transpose", *facts.ops_with(Trait.VIEW)}) - {"Identity"}
@@ -52,6 +59,12 @@ class Family:
                     places = (place for place, given in enumerate(user.inputs) if given is value)
                     self.uses += [Use(value, user, place, home) for place in places]
 
+    @property
+    def steps(self) -> list[Step]:
+        """The conversions as they are now."""
+        layouts = self.layouts
+        return [Step(n.graph, layouts[n.inputs[0]], layouts[n.output]) for n in self.converters]
+
 
 def scope_of(graph: Graph) -> Scope:
     return None if graph.owner is None else graph
@@ -64,17 +77,26 @@ def root_of(value: Value, scope: Scope) -> Value:
     return value
 
 
-def roots(model: Model) -> Iterator[tuple[Value, Scope]]:
-    """The families that have a converter, other than the small vectors of shape arithmetic."""
+def before_conversion(value: Value, target: Layout) -> Value | None:
+    """The value that `value` is converted from, if that has the layout `target` of `value`."""
+    node = value.producer
+    if node is None or not converts(node):
+        return None
+    source = layout_of(shape_of(node.inputs[0]))
+    layout = _layout_after(node, source)
+    wanted = tuple(None if axis is None else layout[axis] for axis in target)
+    return node.inputs[0] if wanted == source else None
+
+
+def roots(model: Model) -> list[tuple[Value, Scope]]:
+    """The families that have a converter."""
+    converters = {node: None for node in model.walk() if converts(node)}
     found: dict[tuple[Value, Scope], None] = {}
-    for node in model.walk():
-        if node.op in _CONVERTERS and converts(node):
-            data, scope = node.inputs[0], scope_of(node.graph)
-            made = data.producer
-            first = made is None or scope_of(made.graph) is not scope or not converts(made)
-            if first and (node.op == "Transpose" or node.output.elements is None):
-                found[data, scope] = None
-    return iter(found)
+    for node in converters:
+        data, scope = node.inputs[0], scope_of(node.graph)
+        if data.producer not in converters or scope_of(data.graph) is not scope:
+            found[data, scope] = None
+    return list(found)
 
 
 def converts(node: Node) -> bool:
@@ -88,24 +110,27 @@ def converts(node: Node) -> bool:
         return [size for size in before if size != 1] == [size for size in after if size != 1]
     perm = facts.permutation(node) or ()
     units_agree = [before[axis] == 1 for axis in perm] == [size == 1 for size in after]
-    return units_agree and not _transposes_keys(node, perm)
+    return units_agree and not transposes_keys(node, perm)
 
 
 def plan(
-    made: Layout, wanted: Iterable[tuple[Graph, Layout]], shape: Shape, main: Graph
+    made: Layout, demands: list[tuple[Graph, Layout]], shape: Shape, main: Graph
 ) -> list[Step]:
     """The conversions that give each graph its layouts, with the data reordered least often."""
 
-    def priority(demand: tuple[Graph, Layout]) -> tuple[bool, bool, list[int]]:
+    def priority(demand: tuple[Graph, Layout]) -> tuple[bool, int, list[int]]:
         home, layout = demand
-        return home is not main, len(layout) != len(made), [-1 if a is None else a for a in layout]
+        spelled = [-1 if axis is None else axis for axis in layout]
+        return home is not main, len(route(made, layout, shape)), spelled
 
     steps: list[Step] = []
-    for home, layout in sorted(wanted, key=priority):
+    for home, layout in sorted(demands, key=priority) if len(demands) > 1 else demands:
         at_hand = [made, *(step.target for step in steps if step.home in (home, main))]
         if layout not in at_hand:
-            source = next((each for each in at_hand if order(each) == order(layout)), made)
-            hops = route(source, layout, shape)
+            # No Transpose reads another: `simplify` would merge the two.
+            sources = [each for each in at_hand if is_view(each, layout, shape)]
+            sources = sources or [each for each in at_hand if order(each) == order(made)]
+            hops = min((route(source, layout, shape) for source in sources), key=len)
             steps += [Step(home, start, end) for start, end in hops if end not in at_hand]
     return steps
 
@@ -128,15 +153,3 @@ def _layout_after(converter: Node, layout: Layout) -> Layout:
         return tuple(layout[axis] for axis in facts.permutation(converter) or ())
     axes = iter(order(layout))
     return tuple(None if size == 1 else next(axes) for size in shape_of(converter.output))
-
-
-def _transposes_keys(transpose: Node, perm: tuple[int, ...]) -> bool:
-    """Attention's Q @ K.T: runtimes fold this one into the MatMul, and fusions look for it."""
-    if perm != (0, 1, 3, 2):
-        return False
-    keys = transpose.output
-    user = keys.only_user
-    if user is not None and user.op in ("Mul", "Div"):
-        keys, user = user.output, user.output.only_user
-    is_product = user is not None and user.op == "MatMul" and user.inputs[1] is keys
-    return is_product and transpose.inputs[0].producer is not None

@@ -2,11 +2,10 @@
 
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model, Value
-from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Tensor
 from graphopt.options import Options
-from graphopt.passes.variable_format.layouts import Permutation, inverse
+from graphopt.passes.variable_format.layouts import Permutation, inverse, permuted_declaration
 from graphopt.passes.variable_format.records import record_interface
 from graphopt.passes.variable_format.state import states
 
@@ -64,7 +63,7 @@ def _permutation(value: Value, subject: str, old: str, new: str) -> Permutation:
 def _change_input(rewriter: Rewriter, value: Value, perm: Permutation) -> None:
     with rewriter.edit("input_layout", value) as build:
         users = list(value.uses)
-        value.declared, value.shape = _permuted(value.declared, perm), None
+        value.declared, value.shape = permuted_declaration(value.declared, perm), None
         if value.default is not None:
             value.default = Tensor.of(value.default.numpy().transpose(perm).copy())
         as_before = build.Transpose(value, perm=inverse(perm))
@@ -78,18 +77,6 @@ def _change_output(rewriter: Rewriter, value: Value, perm: Permutation) -> None:
         new = build.Transpose(value, perm=perm)
         value.name, new.name = build.model.fresh_name(name), name
         rewriter.set_inputs(graph.sink, [new if v is value else v for v in graph.outputs])
-        declared = _permuted(graph.declared_outputs.pop(name, None), perm)
+        declared = permuted_declaration(graph.declared_outputs.pop(name, None), perm)
         if declared is not None:
             graph.declared_outputs[name] = declared
-
-
-def _permuted(declared: ValueInfoProto | None, perm: Permutation) -> ValueInfoProto | None:
-    if declared is None:
-        return None
-    info = ValueInfoProto()
-    info.CopyFrom(declared)
-    sizes = declared.type.tensor_type.shape.dim
-    if len(sizes) == len(perm):
-        for dim, axis in zip(info.type.tensor_type.shape.dim, perm, strict=True):
-            dim.CopyFrom(sizes[axis])
-    return info

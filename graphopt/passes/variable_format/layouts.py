@@ -8,10 +8,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from graphopt.ir import dims
 from graphopt.ir.builder import Builder
 from graphopt.ir.dims import Shape
 from graphopt.ir.graph import Value
+from graphopt.ir.proto import ValueInfoProto
+from graphopt.passes.reshaping import constant_target, reshaped
 
 Layout = tuple[int | None, ...]
 Permutation = tuple[int, ...]
@@ -62,22 +63,21 @@ def is_view(source: Layout, target: Layout, shape: Shape) -> bool:
     """Whether one Squeeze, Unsqueeze or Reshape is enough."""
     if order(source) != order(target):
         return False
-    return bool(_added_axes(source, target) or _added_axes(target, source)) or (
-        _reshape_target(source, target, shape) is not None
-    )
+    short, long = sorted((source, target), key=len)
+    rest = iter(long)
+    if all(axis in rest for axis in short):
+        return True
+    return constant_target(sizes(source, shape), sizes(target, shape)) is not None
 
 
 def convert(build: Builder, value: Value, source: Layout, target: Layout, shape: Shape) -> Value:
     """`value`, which has the layout `source` of a tensor of `shape`, in the layout `target`."""
     for start, end in route(source, target, shape):
-        if not is_view(start, end, shape):
-            value = build.Transpose(value, perm=permutation_between(start, end))
-        elif axes := _added_axes(start, end):
-            value = build.Unsqueeze(value, axes=axes)
-        elif axes := _added_axes(end, start):
-            value = build.Squeeze(value, axes=axes)
-        else:
-            value = build.Reshape(value, shape=_reshape_target(start, end, shape))
+        new = None
+        if is_view(start, end, shape):
+            value.shape = sizes(start, shape)  # under the same symbols as the target
+            new = reshaped(build, value, sizes(end, shape))
+        value = new or build.Transpose(value, perm=permutation_between(start, end))
     return value
 
 
@@ -95,25 +95,15 @@ def relaid_name(value: Value) -> str:
     return value.name.removesuffix("_relaid") + "_relaid"
 
 
-def _added_axes(short: Layout, long: Layout) -> list[int]:
-    """The axes whose insertion turns `short` into `long`, if that is all that differs."""
-    added: list[int] = []
-    for place, axis in enumerate(long):
-        index = place - len(added)
-        if index >= len(short) or short[index] != axis:
-            added.append(place)
-    fits = len(long) - len(added) == len(short) and all(long[place] is None for place in added)
-    return added if fits else []
-
-
-def _reshape_target(source: Layout, target: Layout, shape: Shape) -> list[int] | None:
-    wanted = sizes(target, shape)
-    entries = [
-        size if isinstance(size, int) and size else 0 if source[at : at + 1] == (axis,) else -1
-        for at, (axis, size) in enumerate(zip(target, wanted, strict=True))
-    ]
-    # A -1 can't be worked out beside an empty size.
-    others = (size for size, entry in zip(wanted, entries, strict=True) if entry != -1)
-    if -1 in entries and (entries.count(-1) > 1 or not all(map(dims.positive, others))):
+def permuted_declaration(
+    declared: ValueInfoProto | None, perm: Permutation
+) -> ValueInfoProto | None:
+    if declared is None:
         return None
-    return entries
+    info = ValueInfoProto()
+    info.CopyFrom(declared)
+    sizes = declared.type.tensor_type.shape.dim
+    if len(sizes) == len(perm):
+        for dim, axis in zip(info.type.tensor_type.shape.dim, perm, strict=True):
+            dim.CopyFrom(sizes[axis])
+    return info

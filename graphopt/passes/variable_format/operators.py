@@ -6,15 +6,16 @@ from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
-from graphopt.passes.variable_format.family import root_of, scope_of
-from graphopt.passes.variable_format.layouts import shape_of
+from graphopt.passes.variable_format.family import root_of
+from graphopt.passes.variable_format.fusions import is_core_of_norm
+from graphopt.passes.variable_format.layouts import order, shape_of
 from graphopt.passes.variable_format.sites import Arrangement, Operator, Port, Rigid
 
 
 class Elementwise(Operator):
     def __init__(self, node: Node, opset: int) -> None:
         data = [place for place, value in enumerate(node.inputs) if value.name and value.rank != 0]
-        super().__init__(node, opset, data[:1] if node.op == "Clip" else data)
+        super().__init__(node, opset, [0] if node.op == "Clip" else data)
         for port in self.ports:
             port.broadcasts = len(port.axes) < self.rank
 
@@ -51,21 +52,13 @@ class Reduce(Operator):
         if given == () and not node.attrs.get("noop_with_empty_axes"):
             given = tuple(range(self.rank))
         self.axes = self.act_on(given)
-        if not self.axes or (opset >= 17 and self._is_part_of_norm()):
+        if not self.axes:
             raise Rigid
         if not node.attrs.get("keepdims", 1):
             self.drop_from_results()
 
     def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
         return build.like(self.node, inputs, axes=[self.moved(a, arrangement) for a in self.axes])
-
-    def _is_part_of_norm(self) -> bool:
-        """A spelled-out LayerNormalization can only be fused while it works on the last axis."""
-        node, data = self.node, self.node.inputs[0]
-        if node.op != "ReduceMean" or self.acts_on != (self.rank - 1,):
-            return False
-        square = data.made_by("Pow", "Mul")
-        return square is not None and (square.op == "Pow" or square.inputs[0] is square.inputs[1])
 
 
 class Slice(Operator):
@@ -150,8 +143,10 @@ class Resize(Operator):
         """onnxruntime interpolates only the spatial axes of images and volumes."""
         if self.node.attrs.get("mode", "nearest") == "nearest":
             return True
-        is_float = self.node.output.dtype in dtypes.FLOATS
-        return is_float and self.rank in (4, 5) and not self.hidden_transposes(arrangement)
+        # It also mixes along a spatial axis that is not scaled, which shows if there is a NaN.
+        spatial = {1, 2} if 1 in self.scaled else set(range(2, self.rank))
+        is_image = self.node.output.dtype in dtypes.FLOATS and self.rank in (4, 5)
+        return is_image and set(self.scaled) <= spatial == set(arrangement[2:])
 
     def hidden_transposes(self, arrangement: Arrangement) -> int:
         return 0 if all(arrangement.index(axis) >= 2 for axis in self.scaled) else 1
@@ -167,14 +162,20 @@ class Resize(Operator):
         return build.like(self.node, inputs)
 
 
-class CumSum(Operator):
+class Gather(AlongAxis):
     def __init__(self, node: Node, opset: int) -> None:
-        super().__init__(node, opset)
-        axis = node.inputs[1].scalar
-        self.act_on(None if axis is None else [axis])
+        super().__init__(node, opset, 0)
+        # A lookup table is best read by rows, whatever Transposes that takes.
+        data = root_of(node.inputs[0], self.scope)
+        sources = data.producer.inputs if data.producer else [data]
+        if all(v.tensor or v.default for v in sources) or node.inputs[1].rank not in (0, 1):
+            raise Rigid
+        if node.inputs[1].rank == 0:
+            self.drop_from_results()
 
-    def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
-        return build.like(self.node, [inputs[0], build.ints(arrangement.index(self.acts_on[0]))])
+    def hidden_transposes(self, arrangement: Arrangement) -> int:
+        # Along the last axis, onnxruntime copies one element at a time.
+        return 8 if order(arrangement)[-1] == self.acts_on[0] else 0
 
 
 def _quantizer(node: Node, opset: int) -> Operator:
@@ -195,19 +196,6 @@ def _arg_reduce(node: Node, opset: int) -> Operator:
     return site
 
 
-def _gather(node: Node, opset: int) -> Operator:
-    # A lookup table is best read by rows, whatever Transposes that takes.
-    data = root_of(node.inputs[0], scope_of(node.graph))
-    source = data.producer
-    is_table = all(v.tensor or v.default for v in (source.inputs if source else [data]))
-    if is_table or node.inputs[1].rank not in (0, 1):
-        raise Rigid
-    site = AlongAxis(node, opset, 0)
-    if node.inputs[1].rank == 0:
-        site.drop_from_results()
-    return site
-
-
 def _pad(node: Node, opset: int) -> Operator:
     if opset < 11 or node.input(3):
         return PadByArgument(node, opset)
@@ -224,9 +212,7 @@ _SITES: dict[str, Callable[[Node, int], Operator]] = {
     **dict.fromkeys(("Tile", "Expand"), PerAxis),
     "CastLike": Operator,
     "Concat": _concat,
-    "CumSum": CumSum,
-    "Gather": _gather,
-    "LpNormalization": lambda node, opset: AlongAxis(node, opset, -1),
+    "Gather": Gather,
     "Pad": _pad,
     "Slice": Slice,
     "Split": lambda node, opset: AlongAxis(node, opset, 0),
@@ -236,7 +222,7 @@ _SITES: dict[str, Callable[[Node, int], Operator]] = {
 def site_of(node: Node, opset: int) -> Operator | None:
     """None for a node that fixes its layout, or that we can't prove free."""
     # Broadcasting followed other rules before opset 7.
-    if node.op not in _SITES or node.suspect or opset < 7:
+    if node.op not in _SITES or node.suspect or opset < 7 or is_core_of_norm(node, opset):
         return None
     try:
         site = _SITES[node.op](node, opset)

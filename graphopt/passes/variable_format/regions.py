@@ -1,8 +1,9 @@
-"""Rearranges regions. Each site gets conversions on all its ports, for `tidy` to cancel."""
+"""Rearranges regions. Their borders get conversions, which `tidy` merges with those nearby."""
 
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
+from graphopt.passes.variable_format.family import before_conversion
 from graphopt.passes.variable_format.layouts import (
     Layout,
     convert,
@@ -34,8 +35,9 @@ def rearrange_regions(rewriter: Rewriter) -> None:
             for site, arrangement in region:
                 if isinstance(site, Variable):
                     transpose_variable(rewriter, build, site.state, order(arrangement))
-            for site, arrangement in region:
-                if isinstance(site, Operator) and site.node.alive:
+            moves = [(site, new) for site, new in region if isinstance(site, Operator)]
+            for site, arrangement in sorted(moves, key=lambda move: move[0].node.position):
+                if site.node.alive:
                     _rearrange(rewriter, build, site, arrangement, constants)
 
 
@@ -62,7 +64,8 @@ def _rearrange(
         if source != target and is_restorable(value):
             inputs[place] = _stored(build, value, target, constants)
         else:
-            inputs[place] = convert(build, value, source, target, shape)
+            at_hand = before_conversion(value, target)
+            inputs[place] = at_hand or convert(build, value, source, target, shape)
     rebuilt = site.rebuild(build, inputs, arrangement)
     for port, new in zip(site.ports[len(site.port_at) :], rebuilt.outputs, strict=True):
         old, shape = port.value, shape_of(port.value)

@@ -8,7 +8,13 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Graph, Model, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Tensor
-from graphopt.passes.variable_format.layouts import Permutation, inverse, relaid_name, shape_of
+from graphopt.passes.variable_format.layouts import (
+    Permutation,
+    inverse,
+    permuted_declaration,
+    relaid_name,
+    shape_of,
+)
 from graphopt.passes.variable_format.records import record_variable
 
 
@@ -107,6 +113,8 @@ def transpose_binding(
     build.graph, build.position = graph, graph.sink.position
     new = build.Transpose(old, perm=perm)
     new.name = binding.table[variable.name] = build.model.fresh_name(relaid_name(old))
+    if declared := permuted_declaration(graph.declared_outputs.get(old.name), perm):
+        graph.declared_outputs[new.name] = declared
     still_bound = binding.output in binding.table.values()
     outputs = [new if value is old and not still_bound else value for value in graph.outputs]
     rewriter.set_inputs(graph.sink, [*outputs, new] if still_bound else outputs)

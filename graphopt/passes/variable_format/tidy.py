@@ -4,7 +4,7 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.passes.variable_format.family import Family, Step, plan, roots, shape_nodes
-from graphopt.passes.variable_format.layouts import Layout, convert, is_view
+from graphopt.passes.variable_format.layouts import Layout, convert, is_view, order
 
 _RULE = "merge_conversions"
 
@@ -13,10 +13,21 @@ def tidy(rewriter: Rewriter) -> None:
     main = rewriter.model.graph
     for root, scope in roots(rewriter.model):
         family = Family(root, scope)
+        if _is_plainly_tidy(family):
+            continue
         wanted = {(use.home, family.layouts[use.value]): None for use in family.uses}
-        steps = plan(family.layouts[root], wanted, family.shape, main)
+        steps = plan(family.layouts[root], list(wanted), family.shape, main)
         if _improves(family, steps, main) and rewriter.allows(_RULE, family.converters[0]):
             _rebuild(rewriter, family, steps)
+
+
+def _is_plainly_tidy(family: Family) -> bool:
+    """The usual case: one converter that changes something, and whose result is needed."""
+    if len(family.converters) != 1 or family.shape_readers:
+        return False
+    (node,), ((home, source, target),) = family.converters, family.steps
+    changes = order(source) != order(target) if node.op == "Transpose" else source != target
+    return changes and any(use.value is node.output and use.home is home for use in family.uses)
 
 
 def _improves(family: Family, steps: list[Step], main: Graph) -> bool:
@@ -24,13 +35,18 @@ def _improves(family: Family, steps: list[Step], main: Graph) -> bool:
     read = {family.layouts[node.inputs[0]] for node in family.shape_readers}
     extra = sum(shape_nodes(made, layout) for layout in read - {step.target for step in steps})
     transposes = sum(not is_view(step.source, step.target, family.shape) for step in steps)
+    present = family.steps
     savings = (
-        len(family.converters) - len(steps) - extra,
-        sum(node.op == "Transpose" for node in family.converters) - transposes,
-        sum(node.graph is main for node in family.converters)
-        - sum(step.home is main for step in steps),
+        len(present) - len(steps) - extra,
+        _reorderings(present) - _reorderings(steps),
+        sum(step.home is main for step in present) - sum(step.home is main for step in steps),
     )
-    return min(savings) >= 0 and max(savings) > 0
+    turns_into_view = transposes < sum(node.op == "Transpose" for node in family.converters)
+    return min(savings) >= 0 and (max(savings) > 0 or turns_into_view)
+
+
+def _reorderings(steps: list[Step]) -> int:
+    return sum(order(step.source) != order(step.target) for step in steps)
 
 
 def _rebuild(rewriter: Rewriter, family: Family, steps: list[Step]) -> None:
