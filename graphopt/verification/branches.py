@@ -30,6 +30,9 @@ class Branches:
     def read(self, values: Mapping[str, Any]) -> set[int]:
         return {int(number) for trail in self.trails for number in values[trail]}
 
+    def takes_another(self, values: Mapping[str, Any]) -> bool:
+        return not self.read(values) <= self.taken
+
     def _mark_ifs(self, graph: GraphProto) -> list[str]:
         trails: list[str] = []
         for node in filter(_is_if, graph.node):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import dtypes
-from graphopt.verification.distance import Distance, distance
+from graphopt.verification.distance import Distance, distance, largest_difference
 from graphopt.verification.excerpts import Excerpt
 from graphopt.verification.interface import Translation
 from graphopt.verification.original import Case, Original
@@ -47,7 +47,7 @@ class Comparison:
         self.interior = [n for n in self.made if internal and n in known and n not in outputs]
         self.cases: list[Case] = []  # those that both models ran
         self.notes: list[str] = []
-        self.largest_error = self.output_error = 0.0
+        self.largest_error = self.output_error = self.output_difference = 0.0
         self.rejudged: set[str] = set()
         self.sensitive: dict[str, None] = {}
         self._inexact: set[str] = set()  # the values that differ at all
@@ -95,8 +95,10 @@ class Comparison:
                     self._inexact.add(name)
                 if found.wrong:
                     suspects[len(self.cases), name] = found
-                if name in self.outputs:
+                if found.error and found.comparable and name in self.outputs:
                     self.output_error = max(self.output_error, min(found.error, 1.0))
+                    difference = largest_difference(known[name], got[name])
+                    self.output_difference = max(self.output_difference, difference)
             self.cases.append(case)
         return suspects
 
@@ -213,7 +215,7 @@ def _covers(noise: Distance, found: Distance) -> bool:
 
 def _has_fractions(array: Any) -> bool:
     sample = array.reshape(-1)[:: array.size // 4096 | 1]
-    return bool((np.abs(sample - np.round(sample)) > 0).any())
+    return bool((np.floor(sample) < sample).any())
 
 
 def _types(values: Values, names: Iterable[str]) -> dict[str, int]:

@@ -10,6 +10,7 @@ from graphopt.ir.tensor import Array
 TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-6}  # by the bytes of a float
 _SAMPLE = 2048
 _SPREAD = 100  # how far above a tensor's small numbers its scale may lie
+_ORDINARY = 10  # a number up to this size is no mask, so it always counts for the scale
 _CHUNK = 1 << 16
 
 
@@ -33,6 +34,15 @@ def distance(want: Any, got: Any, tolerance: float | None = None) -> Distance:
         parts = [distance(a, b, tolerance) for a, b in zip(want, got, strict=True)]
         return max(parts, key=lambda part: (part.wrong > 0, part.error), default=Distance())
     return Distance() if want is None and got is None else _unlike(_kind(want), _kind(got))
+
+
+def largest_difference(want: Any, got: Any) -> float:
+    """Absolute, among the finite elements of two float tensors."""
+    if not isinstance(want, np.ndarray) or want.dtype.kind != "f" or want.shape != np.shape(got):
+        return 0.0
+    with np.errstate(all="ignore"):
+        differences = np.abs(want - got)
+    return float(np.max(differences, initial=0, where=np.isfinite(differences)))
 
 
 def _kind(value: Any) -> str:
@@ -96,6 +106,6 @@ def _scale(numbers: Array, limit: float, robust: bool) -> float:
         sample = sample[sample > 0]
         if sample.size:
             quartile = np.partition(sample, sample.size // 4)[sample.size // 4]
-            largest = min(largest, _SPREAD * float(quartile))
+            largest = min(largest, max(_SPREAD * float(quartile), _ORDINARY))
     info = np.finfo(numbers.dtype)
     return max(largest, float(info.smallest_subnormal if info.bits == 16 else info.tiny) / limit)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphopt.ir.from_proto import GRADIENT
+from graphopt.ir.facts import GRADIENT
 from graphopt.ir.proto import GraphProto, ValueInfoProto
 from graphopt.verification.comparison import Comparison
 from graphopt.verification.interface import Translation, require_same_interface
@@ -144,6 +144,7 @@ def _summary(comparisons: list[Comparison]) -> Verification:
         interior_values=len({name for each in comparisons for name in each.interior}),
         largest_error=max(each.largest_error for each in comparisons),
         output_error=max(each.output_error for each in comparisons),
+        output_difference=max(each.output_difference for each in comparisons),
         rejudged=sum(len(each.rejudged) for each in comparisons),
         sensitive=tuple({name: None for each in comparisons for name in each.sensitive}),
         untaken_branches=tuple(widest.original.branches.untaken),

@@ -22,12 +22,16 @@ _WORDS = np.array(["one", "two", "Three", "four five", "6", ""], object)
 
 class Style(Enum):
     PLAIN = auto()  # normal floats, full masks, true conditions
-    WIDE = auto()  # larger floats, padded masks
+    QUIET = auto()  # smaller floats, padded masks
+    WIDE = auto()  # larger numbers, padded masks
     OPPOSITE = auto()  # PLAIN with the other sign, and the other side of each condition
     ZEROS = auto()
     NAN = auto()  # PLAIN with one NaN in each float input
     ONES = auto()  # floats near 1 and integers of 1, for models that refuse the rest
     LOW = auto()  # floats between 0 and 1 and integers of 0, likewise
+
+
+_GAINS = {Style.QUIET: 0.2, Style.WIDE: 4}
 
 
 class Filler:
@@ -103,7 +107,7 @@ def _floats(shape: tuple[int, ...], style: Style, rng: np.random.Generator) -> A
         numbers = rng.standard_normal(shape, np.float32)
         if style is Style.WIDE:
             numbers.flat[:2] = 3, -3  # so that a small input, too, passes a clip's bounds
-            numbers *= 4
+        numbers *= _GAINS.get(style, 1)
     elif style is Style.WIDE:
         numbers = np.asarray(rng.uniform(1, 8, shape))
         numbers.flat[1::2] *= -1
@@ -150,7 +154,7 @@ def _truths(shape: tuple[int, ...], style: Style, rng: np.random.Generator) -> A
 
 def _mask(shape: tuple[int, ...], style: Style) -> Array:
     mask = np.ones(shape)
-    if style in (Style.WIDE, Style.OPPOSITE):
+    if style in (Style.QUIET, Style.WIDE, Style.OPPOSITE):
         mask[-1:, ..., shape[-1] - shape[-1] // 3 :] = 0
     return mask
 

@@ -21,6 +21,7 @@ from graphopt.verification.seeds import random_values
 from graphopt.verification.task import CannotVerify, Task
 
 Announce = Callable[[str], None]  # says what runs next, so that a crash can be laid at its door
+Wanted = Callable[[Values], bool]
 
 _WEIGHT_DISCOUNT = 10  # reading a weight is less work than making and comparing a result
 _MAX_WATCHED = 4000
@@ -57,8 +58,8 @@ class Original:
         """The candidate needs as long again, and a mismatch needs more."""
         return self.task.options.verify_timeout / 3 - (time.monotonic() - self.started)
 
-    def attempt(self, kind: str, feeds: Values, only_new_branches: bool = False) -> Case | None:
-        """Keep a case, if the original accepts these inputs."""
+    def attempt(self, kind: str, feeds: Values, wanted: Wanted = lambda _: True) -> Case | None:
+        """Keep a case, if the original accepts these inputs and its results are `wanted`."""
         self.attempts += 1
         trial = f"{kind} {self.attempts}"
         if trial in self.task.crashed:
@@ -75,11 +76,7 @@ class Original:
             return None
         self.work += sum(getattr(value, "nbytes", 0) for value in values.values())
         self.work += self.task.original.nbytes // _WEIGHT_DISCOUNT
-        taken = self.branches.read(values)
-        if only_new_branches and taken <= self.branches.taken:
-            return None
-        self.branches.taken |= taken
-        return self._keep(Case(kind, feeds, values))
+        return self._keep(Case(kind, feeds, values)) if wanted(values) else None
 
     def run_given(self, label: str, feeds: Values, expected: Values) -> None:
         feeds = feeds | self.pins
@@ -93,11 +90,11 @@ class Original:
                 raise CannotVerify(f"the original can't run on {label}: {refusal}") from refusal
             raise GraphoptError(f"the original rejects {label}: {refusal}") from refusal
         self.attempts += 1
-        self.branches.taken |= self.branches.read(values)
         self._keep(Case(label, feeds, values, expected))
 
     def _keep(self, case: Case) -> Case:
         self.cases.append(case)
+        self.branches.taken |= self.branches.read(case.values)
         self._out_of_step = self.attempts > len(self.cases)
         return case
 

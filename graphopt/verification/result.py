@@ -22,6 +22,7 @@ class Verification:
     interior_values: int = 0
     largest_error: float = 0.0  # relative, among the values that are within tolerance
     output_error: float = 0.0  # relative, of the outputs when both models run from end to end
+    output_difference: float = 0.0  # the same, absolute
     rejudged: int = 0  # values that agreed once they were computed from the original's own
     sensitive: tuple[str, ...] = ()  # values that differ no more than rounding noise moves them
     untaken_branches: tuple[str, ...] = ()
@@ -57,8 +58,9 @@ class Verification:
             lines.append(
                 f"{_count(self.rejudged, 'later value')} compared on the original's own operands"
             )
-        if self.output_error > self.largest_error:
-            lines.append(f"from end to end, the outputs' relative error is {self.output_error:.2g}")
+        if self.output_error:
+            figures = f"{self.output_difference:.2g} (relative {self.output_error:.2g})"
+            lines.append(f"from end to end, the outputs differ by up to {figures}")
         if self.untaken_branches:
             lines.append(f"never taken: {_some(self.untaken_branches)}")
         return [*lines, *self.notes]

@@ -78,6 +78,8 @@ class OrtRunner(Runner):
         options.log_severity_level = 4
         options.intra_op_num_threads = _THREADS
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        # Reuse trusts declared shapes, and what is watched changes which buffers it takes.
+        options.enable_mem_reuse = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.disable_prepacking", "1")
         if folder:

@@ -54,10 +54,17 @@ class Sizer:
                     (self.sides if _is_image(value, axes) else self.lengths)[group] = None
         self.sides = {group: None for group in self.sides if group not in self.lengths}
 
-    def recipes(self, like: Recipe) -> Iterator[Recipe]:
-        """`like` itself, then ever less likely variations."""
+    def _likeliest(self) -> Recipe:
+        """With a cache, a mask covers both the cached and the new tokens."""
+        masks = [axes[-1] for name, axes in self.axes.items() if axes and "mask" in name.lower()]
+        cached = len(self.lengths) > 2 and masks and masks[0] in self.lengths
+        return Recipe(summed=masks[0] if cached else None)
+
+    def recipes(self) -> Iterator[Recipe]:
+        """From the likeliest to the least likely; several may give the same shapes."""
         odd = [*self.lengths, *self.sides, *list(self.batches)[1:]][:_MAX_ODD_GROUPS]
-        forms = [like, replace(like, distinct=False)]
+        like = Recipe()
+        forms = [self._likeliest(), like, replace(like, distinct=False)]
         forms += [replace(like, summed=group) for group in odd if len(odd) > 1]
         forms += [replace(like, batched=group) for group in odd if len(odd) > 1]
         ranks = _RANKS if None in self.axes.values() else (like.rank,)

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
+
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.verification.filling import Filler, Style, other_default
@@ -54,7 +56,7 @@ class _Trials:
         self.recipe, self.style = Recipe(), Style.PLAIN  # those of `base`
 
     def first(self) -> bool:
-        sizes = enumerate(self._distinct(self.sizer.recipes(self.recipe)), 1)
+        sizes = enumerate(self._distinct(self.sizer.recipes()), 1)
         styles = {Style.PLAIN: 1, Style.ONES: 5, Style.LOW: 25}
         # Numbers are to blame less often than sizes are, so the other styles come in slowly.
         plans = [(n * delay, recipe, s) for n, recipe in sizes for s, delay in styles.items()]
@@ -104,13 +106,21 @@ class _Trials:
             self._try(EMPTY_BATCH, self._resized([replace(self.recipe, batch=0)]), always=True)
 
     def _other_sizes(self) -> None:
-        recipe = replace(self.recipe, batch=1 if self.original.work > _ENOUGH_WORK / 5 else 3)
-        # Half precision overflows on large numbers by design.
-        styles = dict.fromkeys((self.style if self.options.dtype else Style.WIDE, self.style))
+        costly = self.original.work > _ENOUGH_WORK / 5
+        recipe = replace(self.recipe, batch=1 if costly else 3)
+        # A big net has large activations of its own, and half precision has no room for more.
+        style = Style.QUIET if costly or self.options.dtype else Style.WIDE
         for each in self._distinct([recipe.climbed(1), recipe, self.recipe]):
             kind = "other sizes" if self._is_resized(each) else "random"
-            if self._try(kind, (self._feeds(each, style, 1) for style in styles), always=True):
-                return
+            for feeds in (self._feeds(each, s, 1) for s in (style, self.style)):
+                if not self._has_room(always=True):
+                    return
+                if self.original.attempt(kind, feeds, lambda got: costly or self._in_range(got)):
+                    return
+
+    def _in_range(self, values: Values) -> bool:
+        """Reassociation moves the point of overflow, so large inputs must not come near it."""
+        return all(_is_huge(self.base.values[name]) for name in values if _is_huge(values[name]))
 
     def _branches(self) -> None:
         """This comes before the zeros, which may take a branch but show little of it."""
@@ -118,7 +128,7 @@ class _Trials:
         sets = [self.base.feeds | change for change in changes]
         for feeds in (*sets, *self._resized([replace(self.recipe, batch=1)])):
             if self.original.branches.untaken and self._has_room():
-                self.original.attempt("other branches", feeds, only_new_branches=True)
+                self.original.attempt("other branches", feeds, self.original.branches.takes_another)
 
     def _overridden(self) -> None:
         state, inputs = self.original.program.state, self.original.model.graph.inputs
@@ -161,3 +171,10 @@ class _Trials:
 
     def _has_room(self, always: bool = False) -> bool:
         return self.original.seconds_left > 0 and (always or self.original.work < _ENOUGH_WORK)
+
+
+def _is_huge(value: object) -> bool:
+    """Whether its square overflows."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
+        return False
+    return bool((np.abs(value) > np.sqrt(np.finfo(value.dtype).max)).any())

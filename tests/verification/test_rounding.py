@@ -55,3 +55,13 @@ def test_half_precision_reports_its_error(examine):
     assert 1e-5 < result.output_error < 1e-3
     assert examine(f"{head} {{ y = Tanh(x) }}", half).status == "failed"
     assert examine(f"{head} {{ y = Erf(x) }}", half, dtype="fp16").status == "failed"
+
+
+def test_large_inputs_stay_clear_of_overflow(examine):
+    head = "g (float[N,4] x) => (float[N,4] y) <float k = {8}, float tiny = {1e-30}>"
+    start = "a = Mul(x, k)"
+    before = f"{head} {{ {start} e = Exp(a) y = Mul(e, tiny) }}"
+    after = f"{head} {{ {start} t = Log(tiny) s = Add(a, t) y = Exp(s) }}"
+    result = examine(before, after)
+    assert result.status == "verified"
+    assert "other sizes" in result.inputs
