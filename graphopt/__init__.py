@@ -6,24 +6,44 @@ The names in `__all__` are the public API. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from graphopt.errors import GraphoptError
-    from graphopt.pipeline import Report, Result, optimize
-
 __version__ = "0.1.0"
-__all__ = ["GraphoptError", "Report", "Result", "optimize"]
 
-# Imported on first use, so that `import graphopt` stays quick.
+# Each name is imported on first use, so that `import graphopt` stays quick.
 _HOMES = {
-    "GraphoptError": "errors",
-    "Report": "pipeline",
-    "Result": "pipeline",
-    "optimize": "pipeline",
+    "errors": ["GraphoptError"],
+    "pipeline": ["Report", "Result", "optimize"],
+    "pipeline.comparing": ["verify"],
+    "verification": ["Verification"],
+    "review": ["Change", "Finding", "check", "diff"],
+    "serving": ["TableSession"],
+    "ir.builder": ["Builder"],
+    "ir.graph": ["Node", "Value"],
+    "ir.rules": ["rule"],
+    "passes": ["Pass"],
 }
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from graphopt.errors import GraphoptError as GraphoptError
+    from graphopt.ir.builder import Builder as Builder
+    from graphopt.ir.graph import Node as Node
+    from graphopt.ir.graph import Value as Value
+    from graphopt.ir.rules import rule as rule
+    from graphopt.passes import Pass as Pass
+    from graphopt.pipeline import Report as Report
+    from graphopt.pipeline import Result as Result
+    from graphopt.pipeline import optimize as optimize
+    from graphopt.pipeline.comparing import verify as verify
+    from graphopt.review import Change as Change
+    from graphopt.review import Finding as Finding
+    from graphopt.review import check as check
+    from graphopt.review import diff as diff
+    from graphopt.serving import TableSession as TableSession
+    from graphopt.verification import Verification as Verification
+else:
+    __all__ = [name for names in _HOMES.values() for name in names]
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'graphopt' has no attribute {name!r}")
-        return getattr(import_module(f"graphopt.{_HOMES[name]}"), name)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"graphopt.{home}"), name)
+        raise AttributeError(f"module 'graphopt' has no attribute {name!r}")

@@ -64,6 +64,8 @@ class Builder:
         node.connect(values)
         for _ in range(outputs):
             node.add_output(self.model.fresh_name(op_type.lower()))
+        if node.op == "Constant" and "value" in frozen:
+            node.output.hold(frozen["value"])
         self.graph.nodes[node] = None
         self.nodes.append(node)
         self.analysis.infer(node)

@@ -58,6 +58,7 @@ _OTHER_DETERMINISTIC = (
     "Softmax SoftmaxCrossEntropyLoss SplitToSequence TensorScatter TopK Trilu Unique Upsample"
 )
 TRAINING_DOMAIN = "ai.onnx.preview.training"
+GRADIENT = f"{TRAINING_DOMAIN}.Gradient"
 _OPTIMIZERS = " ".join(f"{TRAINING_DOMAIN}.{name}" for name in ("Momentum", "Adagrad", "Adam"))
 # Our own operator, which `lower-cond` always lowers. Its inputs are a bool mask of shape [N] or
 # [N, 1] and tensors of N rows. `then_branch` and `else_branch` take the rows of their side, and

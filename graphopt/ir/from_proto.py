@@ -8,6 +8,7 @@ import numpy as np
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
+from graphopt.ir.facts import GRADIENT
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Training, Value
 from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 from graphopt.ir.tensor import Span, Tensor
@@ -15,7 +16,6 @@ from graphopt.ir.tensor import Span, Tensor
 Locate = Callable[[TensorProto], Span]
 Scope = MutableMapping[str, Value]
 
-GRADIENT = "ai.onnx.preview.training.Gradient"
 MAX_NESTING = 24  # protobuf itself refuses a few levels more
 
 _LISTS = {AttributeProto.INTS: "ints", AttributeProto.FLOATS: "floats"}
@@ -33,6 +33,7 @@ def _no_files(tensor: TensorProto) -> Span:
 
 def model_from_proto(proto: ModelProto, locate: Locate = _no_files) -> Model:
     """`locate` finds the data of external tensors. `proto` is not changed, now or later."""
+    _require_text(*(each.domain for each in proto.opset_import))
     model = Model(Graph(proto.graph.name), copy_without(proto, "graph", "training_info"))
     bindings = [(*t.update_binding, *t.initialization_binding) for t in proto.training_info]
     reader = Reader(model, locate, {entry.key for entries in bindings for entry in entries})
@@ -55,7 +56,17 @@ def model_from_proto(proto: ModelProto, locate: Locate = _no_files) -> Model:
 
 def copy_without(message: Any, *skipped: str) -> Any:
     kept = {field.name: value for field, value in message.ListFields() if field.name not in skipped}
-    return type(message)(**kept)
+    try:
+        return type(message)(**kept)
+    except UnicodeDecodeError as error:
+        raise GraphoptError(f"the text {error.object[:40]!r} is not valid UTF-8") from error
+
+
+def _require_text(*names: object) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    for name in names:
+        if not isinstance(name, str):
+            raise GraphoptError(f"the name {name!r} is not valid UTF-8")
 
 
 class Reader:
@@ -121,6 +132,7 @@ class Reader:
         made = []
         for message, values in zip(messages, outputs, strict=True):
             attrs = {a.name: self._attribute(a, graph, scope) for a in message.attribute}
+            _require_text(message.op_type, message.domain, message.name, *attrs)
             node = Node(graph, message.op_type, attrs, message.domain, message.name)
             node.source = node.notes = message
             node.outputs = values
@@ -169,8 +181,7 @@ class Reader:
 
     def _define(self, value: Value, scope: Scope) -> Value:
         name = value.name
-        if not isinstance(name, str):
-            raise GraphoptError(f"the name {name!r} is not valid UTF-8")
+        _require_text(name)
         if name:
             earlier = scope.get(name)
             if earlier is not None and earlier.graph is value.graph:

@@ -37,6 +37,7 @@ class Value:
         "name",
         "pinned",
         "producer",
+        "protected",
         "shape",
         "tensor",
         "uses",
@@ -50,6 +51,7 @@ class Value:
         self.tensor: Tensor | None = None  # set for constants alone
         self.default: Tensor | None = None  # of a variable, or an input that callers may leave out
         self.pinned = False  # a Gradient node names it: no rule may replace it or look through it
+        self.protected = False  # a weight that metadata names: no rule may fold it or make it go
         self.declared: ValueInfoProto | None = None  # what the file says; not to be trusted
         # What has been proved:
         self.dtype = dtype

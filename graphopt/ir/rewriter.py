@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from itertools import count
 
 from graphopt.ir.builder import Builder
+from graphopt.ir.cost import freed_by
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Value
 from graphopt.ir.log import Edit, Log, NodeRecord
 from graphopt.ir.rules import Replacement, Rule
 from graphopt.ir.shapes import Analysis, adopt
 from graphopt.ir.tensor import LARGE
 
+_EDITS_PER_NODE = 16  # far more than rules need; this stops ones that undo each other
 _CROWD = 8  # the users of a value are looked at again when it loses one, up to this many
 
 
@@ -32,6 +34,7 @@ class Rewriter:
         self.analysis = Analysis(model, trust_dim_names)
         self._build = Builder(model, model.graph, self.analysis)
         self.budget = self._build.budget
+        self.protects = False
         self._replaced: list[tuple[Value, Value, bool]] = []  # old, new, old was an output
         self._loose: list[Value] = []
         self._rewired: list[Node] = []
@@ -59,7 +62,8 @@ class Rewriter:
         heapq.heapify(work)
         waiting = {node for _, _, node in work}
         stale: set[Node] = set()
-        while work:
+        last_edit = len(self.log.edits) + _EDITS_PER_NODE * (len(work) + 64)
+        while work and len(self.log.edits) < last_edit:
             node = heapq.heappop(work)[2]
             waiting.discard(node)
             if not node.alive:
@@ -77,6 +81,9 @@ class Rewriter:
                 if other not in waiting and not other.is_sink:
                     waiting.add(other)
                     heapq.heappush(work, (other.position, next(serial), other))
+
+    def protect(self, weight: Value) -> None:
+        weight.protected = self.protects = True
 
     def allows(self, rule: str, anchor: Node | Value) -> bool:
         """False for an edit that verification has rolled back, or that lies past a probe."""
@@ -151,7 +158,17 @@ class Rewriter:
             result = dict(zip(node.outputs, news, strict=False))
         if any(value.pinned for value in (*node.inputs, *result, *result.values())):
             return {}
+        if self.protects and self._consumes_protected(node, result):
+            return {}
         return {old: new for old, new in result.items() if self._is_change(old, new)}
+
+    def _consumes_protected(self, node: Node, result: Mapping[Value, Value]) -> bool:
+        if any(value.protected for value in freed_by(result)[1] if value not in result.values()):
+            return True
+        reads = any(value.protected for value in node.inputs)
+        return reads and any(
+            new.tensor is not None and not new.protected for new in result.values()
+        )
 
     def _growth(self, pairs: Mapping[Value, Value]) -> int | None:
         kept = [value for value in self._build.constants if value.uses or value in pairs.values()]

@@ -16,8 +16,9 @@ from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options, StrPath
 from graphopt.passes import Remarks
 from graphopt.pipeline.blame import Blame
+from graphopt.pipeline.comparing import read_runnable
 from graphopt.pipeline.report import Census, Report
-from graphopt.pipeline.transform import Progress, plain_conversion, quiet, transform
+from graphopt.pipeline.transform import Progress, quiet, transform
 from graphopt.verification import Verification, Verifier
 
 
@@ -78,10 +79,7 @@ class Job:
         return Report(source, output, before, after, verification, blame.undone, *said, log.edits)
 
     def _verifier(self) -> Verifier:
-        original = read_model(self.source)
-        if original.from_paddle:
-            plain_conversion(original)
-        return Verifier(original, self.options)
+        return Verifier(read_runnable(self.source), self.options)
 
     @contextmanager
     def _attempt(

@@ -10,6 +10,8 @@ from graphopt.ir.log import Log
 from graphopt.ir.rewriter import Rewriter
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks, half_precision, opset, specialize
+from graphopt.passes.lookup_tables import mark_distributed
+from graphopt.passes.lookup_tables.marks import read_marks
 from graphopt.passes.lower_cond import lower_rowwise
 from graphopt.passes.momentum_inputs import as_step
 from graphopt.passes.variable_format import change_layouts
@@ -17,7 +19,7 @@ from graphopt.pipeline.order import selected_passes
 
 Progress = Callable[[str], None]
 
-_MAX_ROUNDS = 32  # real models rest after three or four; this stops rules that undo each other
+_MAX_ROUNDS = 16  # real models rest after three or four; this stops rules that undo each other
 
 
 def quiet(_stage: str) -> None:
@@ -33,6 +35,8 @@ def transform(
     # Pins come before any inference: a node that they cut off must not prove anything.
     run.step("specialize", specialize.apply_pins)
     run.refresh()
+    run.step("lookup-tables", mark_distributed)
+    _protect_marked_tables(run.rewriter)
     run.step("specialize", change_layouts)
     if options.opset is not None:
         run.step("opset", opset.convert)
@@ -56,6 +60,14 @@ def transform(
 def plain_conversion(model: Model) -> None:
     """Make an imported program standard ONNX, and no more: the reference for verification."""
     transform(model, Options(passes=()))
+
+
+def _protect_marked_tables(rewriter: Rewriter) -> None:
+    names = read_marks(rewriter.model).distributed
+    for graph in rewriter.model.graphs() if names else ():
+        for value in graph.values():
+            if value.name in names:
+                rewriter.protect(value)
 
 
 class _Run:

@@ -5,7 +5,7 @@ from pathlib import Path
 from graphopt.io.paddle import files
 from graphopt.ir.graph import Model
 
-__all__ = ["is_paddle", "read_paddle"]
+__all__ = ["is_paddle", "paddle_size", "read_paddle"]
 
 
 def is_paddle(path: Path) -> bool:
@@ -17,3 +17,10 @@ def read_paddle(path: Path) -> Model:
     from graphopt.io.paddle.conversion import convert_file
 
     return convert_file(files.program_file(path))
+
+
+def paddle_size(path: Path, model: Model) -> int:
+    """The bytes of the program at `path`, with the parameter files that `model` was read from."""
+    tensors = (value.tensor or value.default for value in model.graph.initializers)
+    stored = {tensor.span.path for tensor in tensors if tensor and tensor.span}
+    return sum(file.stat().st_size for file in (files.program_file(path), *stored))

@@ -116,6 +116,11 @@ def _reduced(shape: dims.Shape, axes: tuple[int, ...], keep: int) -> list[Dim]:
     return [1 if i in gone else size for i, size in enumerate(shape) if keep or i not in gone]
 
 
+@shape_rule(facts.GRADIENT)
+def gradient(node: Node, _: Analysis) -> list[Type]:
+    return [type_of(value) for value in node.inputs]
+
+
 @shape_rule(*facts.ops_with(Trait.OPTIMIZER))
 def optimizer(node: Node, _: Analysis) -> list[Type]:
     """The inputs are rate, step, n variables, n gradients and the accumulators."""

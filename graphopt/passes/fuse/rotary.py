@@ -94,7 +94,9 @@ def _halves_equal(value: Value, axis: int = -1) -> bool:
             return False
         value = source
     array = value.tensor.numpy()
-    return array.shape[axis] % 2 == 0 and np.array_equal(array, np.roll(array, array.shape[axis] // 2, axis))
+    return array.shape[axis] % 2 == 0 and np.array_equal(
+        array, np.roll(array, array.shape[axis] // 2, axis)
+    )
 
 
 def _keeps_last_axes(node: Node, axis: int) -> bool:

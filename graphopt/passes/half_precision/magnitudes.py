@@ -107,7 +107,9 @@ def _may_be_real(value: Value) -> bool:
 
 
 def _combined(node: Node, kinds: Kinds) -> Kind:
-    if node.op in facts.RANDOM or not facts.traits(node.op):
+    traits = facts.traits(node.op)
+    looks_up = facts.Trait.READS_ROWS in traits and kinds == [Kind.CONSTANT]
+    if looks_up or facts.Trait.DETERMINISTIC not in traits:
         kinds = [*kinds, Kind.ORDINARY]
     highest = max(kinds, default=Kind.CONSTANT)
     # An activation that is scaled or masked by a count is an activation still.
@@ -135,6 +137,11 @@ def _delicate(_node: Node, _kinds: Kinds) -> Kind:
 def _layer(node: Node, kinds: Kinds) -> Kind:
     """Without an end somewhere, one Exp would keep all that follows it in float32."""
     return Kind.COUNT if _combined(node, kinds) is Kind.COUNT else Kind.ORDINARY
+
+
+@_handles("ScatterElements ScatterND")
+def _scatter(node: Node, kinds: Kinds) -> Kind:
+    return _combined(node, kinds) if node.attrs.get("reduction", "none") == "none" else Kind.EXTREME
 
 
 @_handles("Range")

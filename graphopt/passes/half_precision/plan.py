@@ -10,6 +10,7 @@ from graphopt.passes.half_precision.magnitudes import (
     is_delicate,
     is_layer,
 )
+from graphopt.passes.lookup_tables.marks import read_marks
 from graphopt.passes.opset.schemas import formal_at, schema_of
 
 Plan = dict[Node, list[int]]  # for each such node, the places of the inputs that become float16
@@ -23,6 +24,10 @@ def plan_for(model: Model, magnitudes: Magnitudes) -> Plan:
     """In the order in which the nodes run."""
     nodes = sorted(model.walk(), key=lambda node: node.position)
     exact = _exact_nodes(nodes, model.opset)
+    tables = read_marks(model).distributed  # these are known by name outside the model
+    exact.update(
+        n for table in model.graph.initializers if table.name in tables for n in table.uses
+    )
     plan = Plan()
     for node in nodes:
         places = _free_inputs(node, model.opset)

@@ -27,6 +27,7 @@ from graphopt.passes.opset.upward import (
     SOFTMAXES,
     batched_scan,
     dropout,
+    windows_that_fit,
 )
 
 STEPS = Steps({(9, "Scan"): batched_scan, (10, "Dropout"): dropout})
@@ -74,6 +75,7 @@ def count_to_attribute(node: Node, build: Builder) -> Node:
 @STEPS.at(18, "LpPool")
 @STEPS.at(19, "AveragePool")
 def without_dilations(node: Node, build: Builder) -> Node | None:
+    windows_that_fit(node, build)
     return (
         build.like(node, dilations=None) if set(attribute(node, "dilations", ())) == {1} else None
     )

@@ -12,11 +12,11 @@ from graphopt.ir.to_proto import Writer
 from graphopt.passes.opset.conversion import Refusals, convert_graphs
 from graphopt.passes.simplify.functions import (
     Key,
-    _all_nodes,
-    _called_by,
-    _inline,
-    _key,
-    _same_opsets,
+    all_nodes,
+    call_key,
+    called_by,
+    inline_call,
+    same_opsets,
 )
 
 
@@ -48,7 +48,7 @@ def convert_functions(rewriter: Rewriter, target: int) -> Refusals:
 
 
 def body_nodes(model: Model) -> Iterable[NodeProto]:
-    return (node for function in model.header.functions for node in _all_nodes(function.node))
+    return (node for function in model.header.functions for node in all_nodes(function.node))
 
 
 class _BodyReader(Reader):
@@ -85,12 +85,12 @@ def _with_callers(model: Model, keys: Iterable[Key]) -> dict[Key, FunctionProto]
     functions = {_key_of(function): function for function in model.header.functions}
     callers: dict[Key, list[Key]] = {key: [] for key in functions}
     for key, function in functions.items():
-        for node in _all_nodes(function.node):
-            callers.get(_key(node), []).append(key)
+        for node in all_nodes(function.node):
+            callers.get(call_key(node), []).append(key)
     needed = list(keys)
     for key in needed:
         needed += [each for each in dict.fromkeys(callers[key]) if each not in needed]
-    if not all(_same_opsets(functions[key], model) for key in needed):
+    if not all(same_opsets(functions[key], model) for key in needed):
         return {}
     try:
         order = TopologicalSorter({key: callers[key] for key in needed}).static_order()
@@ -101,9 +101,9 @@ def _with_callers(model: Model, keys: Iterable[Key]) -> dict[Key, FunctionProto]
 
 def _inline_all(rewriter: Rewriter, functions: dict[Key, FunctionProto]) -> set[Key]:
     for key, function in functions.items():
-        for call in [node for node in rewriter.model.walk() if _called_by(node) == key]:
+        for call in [node for node in rewriter.model.walk() if called_by(node) == key]:
             if call.alive:
-                _inline(rewriter, call, function)
+                inline_call(rewriter, call, function)
     return set(functions)
 
 

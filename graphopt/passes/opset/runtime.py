@@ -8,6 +8,7 @@ NEWEST_LOADED = 28
 KERNELS_END = {
     **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), 22),
     **dict.fromkeys(("Bernoulli", "Multinomial", "GlobalLpPool", "MaxRoiPool", "RoiAlign"), 22),
+    "Swish": 25,
     **dict.fromkeys(("Optional", "OptionalGetElement", "OptionalHasElement"), 28),
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), 28),
 }

@@ -154,6 +154,19 @@ def count_outputs(node: Node, build: Builder) -> Node | None:
     return None if node.input(1) else build.like(node, num_outputs=len(node.outputs))
 
 
+@STEPS.at(19, "AveragePool")
+def windows_that_fit(node: Node, _build: Builder) -> None:
+    """onnxruntime takes a window that is larger than its input, and its divisor changed here."""
+    shape, kernel = node.inputs[0].shape, attribute(node, "kernel_shape")
+    pads = attribute(node, "pads") or (0,) * 2 * len(kernel)
+    is_padded = attribute(node, "auto_pad", "").startswith("SAME")
+    if shape is None or is_padded or not attribute(node, "count_include_pad"):
+        return
+    for size, window, *ends in zip(shape[2:], kernel, pads, pads[len(kernel) :], strict=False):
+        fits = not isinstance(size, int) or size + sum(ends) >= window
+        require(fits or attribute(node, "ceil_mode"), "its window is larger than its input")
+
+
 @STEPS.at(20, "DFT")
 def keep_default_axis(node: Node, build: Builder) -> Node:
     return build.like(node, axis=attribute(node, "axis", 1))

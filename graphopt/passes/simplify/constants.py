@@ -1,6 +1,5 @@
 """Constant nodes become initializers, and equal initializers become one."""
 
-import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
@@ -16,7 +15,8 @@ _SAMPLE = 256  # bytes that are compared before a whole weight is hashed
 @rule("Constant")
 def lift_constant(node: Node, build: Builder) -> Value | None:
     tensor = node.output.tensor
-    return None if tensor is None or node.output.is_output else build.constant(tensor)
+    stays = node.output.is_output or node.output.protected
+    return None if tensor is None or stays else build.constant(tensor)
 
 
 def tidy_constants(rewriter: Rewriter) -> None:
@@ -43,19 +43,15 @@ def _candidates(model: Model) -> Iterable[tuple[Hashable, Value, Tensor]]:
             *(entry.value for entry in note.quant_parameter_tensor_names),
         )
     }
-    named.update(_marked_tables(model))
     for root in model.roots():
         for graph in root.graphs():
             for value in graph.initializers:
                 tensor = value.tensor
-                if tensor is None or value.is_output or value.pinned or value.name in named:
+                fixed = value.is_output or value.pinned or value.protected or value.name in named
+                if tensor is None or fixed:
                     continue
                 # Runtimes infer shapes from a small constant only in the graph that holds it.
                 yield (root if tensor.nbytes >= LARGE else graph), value, tensor
-
-
-def _marked_tables(model: Model) -> list[str]:
-    return list(json.loads(model.metadata("graphopt.tables") or "{}").get("distributed", ()))
 
 
 def _equal_groups(candidates: Iterable[tuple[Hashable, Value, Tensor]]) -> list[list[Value]]:

@@ -13,6 +13,8 @@ from graphopt.ir.rules import rule
 from graphopt.ir.tensor import Array, Tensor
 from graphopt.passes.reshaping import VIEWS
 
+_ALREADY_FOLDED = ("Constant", "Identity")  # how a constant that is an output is spelled
+
 
 def _divide(node: Node, arrays: list[Array]) -> Array | None:
     a, b = arrays
@@ -92,7 +94,7 @@ def overflows_half(result: Array) -> bool:
 @rule()
 def fold_known_elements(node: Node, build: Builder) -> Value | None:
     """Shape arithmetic whose result doesn't depend on the input becomes a constant."""
-    if len(node.outputs) != 1 or node.output.elements is None or node.op == "Identity":
+    if len(node.outputs) != 1 or node.output.elements is None or node.op in _ALREADY_FOLDED:
         return None
     elements = node.output.elements
     if not all(isinstance(item, int) for item in elements.flat):

@@ -36,14 +36,14 @@ def _inline_one_level(rewriter: Rewriter) -> None:
     calls: dict[Key, list[Node]] = {}
     for node in nodes:
         if not facts.traits(node.op) and not node.subgraphs:
-            calls.setdefault(_called_by(node), []).append(node)
-    nested = Counter(_key(n) for f in model.header.functions for n in _all_nodes(f.node))
+            calls.setdefault(called_by(node), []).append(node)
+    nested = Counter(call_key(n) for f in model.header.functions for n in all_nodes(f.node))
     total = len(nodes)
     for function in model.header.functions:
         key = function.domain, function.name, function.overload
         sites = calls.get(key, [])
         # A function that another one calls waits for that one. This also leaves recursion alone.
-        if not sites or nested[key] or not _same_opsets(function, model):
+        if not sites or nested[key] or not same_opsets(function, model):
             continue
         saved = sum(site.source.ByteSize() for site in sites if site.source is not None)
         growth = max(0, (len(sites) - 1) * function.ByteSize() - saved)
@@ -54,15 +54,15 @@ def _inline_one_level(rewriter: Rewriter) -> None:
         for site in sites:
             pinned = any(value.pinned for value in (*site.inputs, *site.outputs))
             if site.alive and not pinned and rewriter.allows("inline_function", site):
-                _inline(rewriter, site, function)
+                inline_call(rewriter, site, function)
 
 
-def _inline(rewriter: Rewriter, call: Node, function: FunctionProto) -> None:
+def inline_call(rewriter: Rewriter, call: Node, function: FunctionProto) -> None:
     model, message = rewriter.model, NodeProto()
     Writer(model).node(call, message)
     given = {each.name: each for each in (*function.attribute_proto, *message.attribute)}
     body = FunctionProto(node=function.node)
-    for each in _all_nodes(body.node):
+    for each in all_nodes(body.node):
         _bind_attributes(each, given)
     scope: Scope = dict.fromkeys(function.input, ABSENT) | dict(
         zip(function.input, call.inputs, strict=False)
@@ -96,8 +96,8 @@ def _bind_attributes(node: NodeProto, given: dict[str, AttributeProto]) -> None:
 def _drop_uncalled(rewriter: Rewriter) -> None:
     model = rewriter.model
     functions = model.header.functions
-    called = {_called_by(node) for node in model.walk()}
-    called.update(_key(node) for function in functions for node in _all_nodes(function.node))
+    called = {called_by(node) for node in model.walk()}
+    called.update(call_key(node) for function in functions for node in all_nodes(function.node))
     for index, function in reversed(list(enumerate(functions))):
         anchor = Value(function.name, model.graph)
         unused = (function.domain, function.name, function.overload) not in called
@@ -106,10 +106,10 @@ def _drop_uncalled(rewriter: Rewriter) -> None:
                 del functions[index]
 
 
-def _same_opsets(function: FunctionProto, model: Model) -> bool:
+def same_opsets(function: FunctionProto, model: Model) -> bool:
     """Whether each node of the body means the same under the model's imports."""
     own, outer = {each.domain: each.version for each in function.opset_import}, model.opsets
-    for node in _all_nodes(function.node):
+    for node in all_nodes(function.node):
         versions = own.get(node.domain), outer.get(node.domain)
         if versions[0] != versions[1] and not _same_schema(node, *versions):
             return False
@@ -124,18 +124,18 @@ def _same_schema(node: NodeProto, a: int | None, b: int | None) -> bool:
     return defs.get_schema(node.op_type, max(a, b), node.domain).since_version <= min(a, b)
 
 
-def _all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         # The subgraphs are listed first, since the caller may bind attributes to other ones.
         graphs = [graph for each in node.attribute for graph in (each.g, *each.graphs)]
         yield node
         for graph in graphs:
-            yield from _all_nodes(graph.node)
+            yield from all_nodes(graph.node)
 
 
-def _key(node: NodeProto) -> Key:
+def call_key(node: NodeProto) -> Key:
     return node.domain, node.op_type, node.overload
 
 
-def _called_by(node: Node) -> Key:
+def called_by(node: Node) -> Key:
     return node.domain, node.op_type, node.source.overload if node.source is not None else ""

@@ -11,17 +11,18 @@ from graphopt.pipeline.transform import transform
 from graphopt.review.findings import Fault, and_others
 from graphopt.review.loading import Subject
 
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 def parse_size(given: int | str) -> int:
     """Bytes, from a number or from text such as `50MB` or `1.5 GiB`."""
     match = _SIZE.fullmatch(str(given).strip().replace("_", ""))
     if match is None:
-        raise GraphoptError(f"can't read the size {given!r}; write it like 50MB or 1.5GiB")
+        raise GraphoptError(f"can't read the max-size {given!r}; write it like 50MB or 1.5GiB")
     number, prefix, binary = match.groups()
     power = " kmgt".index((prefix or " ").lower())
-    return round(float(number) * (1024 if binary else 1000) ** power)  # type: ignore[no-any-return]
+    unit: int = (1024 if binary else 1000) ** power
+    return round(float(number) * unit)
 
 
 def size(stored: int, limit: int) -> Iterator[Fault]:

@@ -22,8 +22,14 @@ def if_else(op: Call, b: Emitter) -> Result:
     mask = b.cast(op.input("Mask"), dtypes.BOOL)
     graphs = {"then_branch": _side(op, b, 0, "True"), "else_branch": _side(op, b, 1, "False")}
     b.require_domain(facts.OWN_DOMAIN)
-    inputs, count = [mask, *op.inputs("X")], op.output_count()
+    inputs, count = [mask, *(_rows_of(b, x, mask) for x in op.inputs("X"))], op.output_count()
     return b.node("RowwiseIf", inputs, graphs, outputs=count, domain=facts.OWN_DOMAIN).outputs
+
+
+def _rows_of(b: Emitter, x: Value, model: Value) -> Value:
+    """Paddle takes as many rows as it needs from a tensor that has more."""
+    same = x.shape and model.shape and x.shape[0] == model.shape[0]
+    return x if same else b.cut(x, 0, b.size(model, 0))
 
 
 def _side(op: Call, b: Emitter, index: int, side: str) -> Graph:
@@ -35,13 +41,7 @@ def _side(op: Call, b: Emitter, index: int, side: str) -> Graph:
             given[split.outputs[f"Out{side}"][0]] = Dense(value)
         scope = op.converter.run_block(op.attr("branches")[index].blocks[0], given)
         results = [tensor_in(scope, merge.inputs[f"In{side}"][0]) for merge in op.attr("merges")]
-        # Paddle takes as many rows as it needs from a branch that gives more.
-        b.set_outputs(
-            [
-                x if x.shape and x.shape[0] == rows else b.cut(x, 0, b.size(graph.inputs[0], 0))
-                for x in results
-            ]
-        )
+        b.set_outputs([_rows_of(b, x, graph.inputs[0]) for x in results])
     return graph
 
 
