@@ -1,7 +1,8 @@
 """The one error that graphopt raises on purpose."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class GraphoptError(Exception):
@@ -17,3 +18,27 @@ def about(subject: object) -> Iterator[None]:
         cause = getattr(error, "strerror", None) or str(error)
         prefix = f"{subject}: "
         raise GraphoptError(prefix + cause.removeprefix(prefix)) from error
+
+
+@contextmanager
+def guarded(subject: object, diagnose: Callable[[], str | None] = lambda: None) -> Iterator[None]:
+    """As `about`, for unforeseen exceptions too. `diagnose` may know that the input is at fault."""
+    with about(subject):
+        try:
+            yield
+        except (GraphoptError, OSError):
+            raise
+        except MemoryError as error:
+            raise GraphoptError("out of memory") from error
+        except Exception as error:
+            raise GraphoptError(diagnose() or unforeseen(error)) from error
+
+
+def unforeseen(error: Exception) -> str:
+    """All that a bug report needs, in one line."""
+    from traceback import extract_tb
+
+    place = extract_tb(error.__traceback__)[-1]
+    where = f"{place.name}, {Path(place.filename).name}:{place.lineno}"
+    what = f"{type(error).__name__} in {where}: {str(error)[:200]}"
+    return f"the input is damaged, or this is a bug; please report it ({what})"

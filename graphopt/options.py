@@ -2,11 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin
+
+from graphopt.errors import GraphoptError
 
 StrPath = str | os.PathLike[str]
 Feeds = Mapping[str, Any]
+
+_Chosen = TypeVar("_Chosen")
 
 VERIFY_TIMEOUT = 60.0
 
@@ -36,3 +41,24 @@ class Options:
 
     diff: bool = False
     dump_passes: StrPath | None = None
+
+    def __post_init__(self) -> None:
+        if self.require_verified and not self.verify:
+            raise GraphoptError("a verified result can't be required with verification off")
+
+
+def from_keywords(kind: type[_Chosen], given: Mapping[str, Any]) -> _Chosen:
+    """A dataclass of options, from a caller's keywords. One item may stand for a list of one."""
+    types = {each.name: each.type for each in fields(kind)}  # type: ignore[arg-type]
+    chosen = {}
+    for name, value in given.items():
+        if name not in types:
+            raise GraphoptError(f"there is no option {name!r}; the options are {', '.join(types)}")
+        alone = _is_list(types[name]) and isinstance(value, str | os.PathLike | Mapping)
+        chosen[name] = [value] if alone else value
+    return kind(**chosen)
+
+
+def _is_list(annotation: Any) -> bool:
+    origin = get_origin(annotation)
+    return any(map(_is_list, get_args(annotation))) if origin is UnionType else origin is Sequence

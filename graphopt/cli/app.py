@@ -1,6 +1,5 @@
 """Puts the commands together, and turns their errors into exit codes."""
 
-import gc
 import io
 import os
 import pkgutil
@@ -14,9 +13,7 @@ import typer
 from graphopt import __version__
 from graphopt.cli import commands, settings
 from graphopt.cli.terminal import BAD_INPUT, print_error
-from graphopt.errors import GraphoptError
-
-_INTERRUPTED = 130  # as a shell reports SIGINT
+from graphopt.errors import GraphoptError, unforeseen
 
 
 def _print_version(wanted: bool) -> None:
@@ -43,27 +40,27 @@ def build_app(command: str = "") -> typer.Typer:
     return app
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    # A graph is many objects that all stay alive; looking for garbage often only costs time.
-    gc.set_threshold(100_000)
+def run(arguments: Sequence[str]) -> None:
+    """Always ends in SystemExit."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        _run(arguments)
+        _dispatch(arguments)
     except GraphoptError as error:
         print_error(str(error))
         sys.exit(BAD_INPUT)
-    except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED)
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    except Exception as error:
+        print_error(str(error) if isinstance(error, OSError) else unforeseen(error))
+        sys.exit(BAD_INPUT)
 
 
-def _run(arguments: Sequence[str] | None) -> None:
-    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+def _dispatch(arguments: Sequence[str]) -> None:
+    command, *rest = arguments or ["--help"]
     chosen = {command: settings.defaults(command, rest)}
     try:
         build_app(command)(arguments, prog_name="graphopt", default_map=chosen)

@@ -1,6 +1,7 @@
 """The spelling of pins on the command line. A name may hold colons, as in `input:0`."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,10 +9,14 @@ from graphopt.errors import GraphoptError
 
 
 def parse_shapes(given: Iterable[str]) -> dict[str, list[int | str]]:
+    example = "--input-shape x:1,3,224,224"
     shapes: dict[str, list[int | str]] = {}
     for text in given:
-        name, sizes = _split(text, ":", 1, "--input-shape x:1,3,224,224")
-        parts = [part.strip() for part in sizes.split(",") if part.strip()]
+        name, sizes = _split(text, ":", 1, example)
+        parts = [part.strip() for part in sizes.strip(" []()").split(",") if part.strip()]
+        # Anything else would become the name of a size: 1x3x224x224, or 1.5.
+        if not all(re.fullmatch(r"-?\d{1,18}|\?|[^\W\d].*", part) for part in parts):
+            raise GraphoptError(f"can't read {text!r}; write it like {example}")
         shapes[name] = [int(p) if p.removeprefix("-").isdecimal() else p for p in parts]
     return shapes
 

@@ -1,35 +1,50 @@
 """Reads a model from a file. Large tensors stay there, as spans."""
 
 import mmap
+import os
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
 from graphopt.errors import GraphoptError, about
 from graphopt.io import wire
-from graphopt.io.external_data import OWN_FILE, Locator
+from graphopt.io.atomic import entry
+from graphopt.io.external_data import Locator, embed_unparsed_data
 from graphopt.io.impostors import require_model_bytes
-from graphopt.io.paddle import is_paddle, read_paddle
-from graphopt.io.text_formats import parse_text, text_format
-from graphopt.ir.from_proto import model_from_proto
+from graphopt.io.messages import tensors_in
+from graphopt.io.paddle import is_paddle, paddle_size, read_paddle
+from graphopt.io.text_formats import read_text, text_format
+from graphopt.ir.from_proto import model_from_proto, no_files
 from graphopt.ir.graph import Model
 from graphopt.ir.proto import ModelProto, TensorProto
-from graphopt.ir.tensor import LARGE
+from graphopt.ir.tensor import LARGE, OWN_FILE
 from graphopt.options import StrPath
 
 Source = StrPath | ModelProto
 
 
+def name_of(source: Source) -> str:
+    """How messages name a source. This refuses what is none."""
+    if isinstance(source, ModelProto):
+        return "the model"
+    if not isinstance(source, str | os.PathLike):
+        raise GraphoptError(f"give a path or an onnx.ModelProto, not {type(source).__name__}")
+    return str(Path(source))
+
+
 def read_model(source: Source) -> Model:
     """Raises GraphoptError, with the file and the cause. Shapes are not inferred yet."""
     if isinstance(source, ModelProto):
-        return model_from_proto(source)
-    path = Path(source)
+        model = model_from_proto(source)
+        embed_unparsed_data(model, no_files)
+        return model
+    path = Path(name_of(source))
     with about(path):
         if is_paddle(path):
             return read_paddle(path)
         locator = Locator(path)
         model = model_from_proto(read_proto(path), locator)
+        embed_unparsed_data(model, locator)
         model.weight_files = frozenset(locator.files.values())
         return model
 
@@ -38,7 +53,7 @@ def read_proto(path: Path) -> ModelProto:
     """The message alone. A `Locator` finds the data of its large tensors."""
     require_model_bytes(path)
     form = text_format(path)
-    proto = parse_text(path, form) if form else _parse_binary(path)
+    proto = read_text(path, form) if form else _parse_binary(path)
     if not proto.HasField("graph"):
         raise GraphoptError("no graph: the file is truncated, or not an ONNX model")
     if not proto.opset_import and proto.ir_version >= 3:
@@ -58,9 +73,8 @@ def _parse_binary(path: Path) -> ModelProto:
 
 
 def _refer_to_span(start: int, end: int) -> list[wire.Piece]:
-    fields = TensorProto(data_location=TensorProto.EXTERNAL)
-    for key, value in ((OWN_FILE, ""), ("offset", start), ("length", end - start)):
-        fields.external_data.add(key=key, value=str(value))
+    fields = TensorProto()
+    fields.external_data.add(key=OWN_FILE, value=f"{start} {end - start}")
     return [fields.SerializeToString()]
 
 
@@ -68,6 +82,16 @@ def stored_size(source: Source, model: Model) -> int:
     """The bytes of the model that was read from `source`, with its weight files."""
     if isinstance(source, ModelProto):
         return source.ByteSize()
-    return sum(
-        path.stat().st_size for path in {Path(source), *model.weight_files} if path.is_file()
-    )
+    if model.from_paddle:
+        return paddle_size(Path(source), model)
+    return sum(path.stat().st_size for path in {Path(source).resolve(), *model.weight_files})
+
+
+def weight_files_named_by(path: Path) -> set[Path]:
+    """Whether they exist or not. A file that is no model names none."""
+    try:
+        tensors = tensors_in(read_proto(path))
+    except (GraphoptError, OSError):
+        return set()
+    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    return {entry(path.parent / name) for name in map(str, names) if "\0" not in name}

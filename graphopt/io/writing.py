@@ -1,15 +1,16 @@
 """Writes a model beside its target, then moves it into place. At no moment is the target broken."""
 
-import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 
-from graphopt.errors import about
+from graphopt.errors import GraphoptError, about
 from graphopt.io import wire
+from graphopt.io.atomic import entry, flush, folder_beside, move
 from graphopt.io.encoding import MAX_FILE, encode_apart, encode_whole, write_pieces
+from graphopt.io.reading import weight_files_named_by
 from graphopt.io.text_formats import print_text, text_format
 from graphopt.ir.graph import Model
 from graphopt.ir.to_proto import model_to_proto
@@ -23,6 +24,8 @@ class StagedModel:
         self.model, self.target = model, target
         self.path = folder / target.name
         self.weights: Path | None = None
+        if entry(target) in model.weight_files:
+            raise GraphoptError("this file holds the weights of the model")
         form = text_format(target)
         if form is not None:
             self.path.write_bytes(print_text(model_to_proto(model), form))
@@ -31,10 +34,7 @@ class StagedModel:
         if whole is not None and wire.length(whole) <= MAX_FILE:
             write_pieces(self.path, whole)
             return
-        name = f"{target.name}.data"
-        # The file of that name may hold the weights of the source, which must stay whole.
-        while not in_place and target.with_name(name).resolve() in model.weight_files:
-            name = f"{name}_"
+        name = _weights_name(target, frozenset() if in_place else model.weight_files)
         structure, weights = encode_apart(model, name)
         self.path.write_bytes(structure)
         if weights:
@@ -48,32 +48,52 @@ class StagedModel:
     def commit(self) -> None:
         with about(self.target):
             if self.weights is None:
-                _move(self.path, self.target)
-            elif self.target.exists() and self.target.with_name(self.weights.name).exists():
-                self._swap_both(self.weights)
-            else:
-                _move(self.weights, self.target.with_name(self.weights.name))
-                _move(self.path, self.target)
+                move(self.path, self.target)
+                return
+            home = self.target.with_name(self.weights.name)
+            if self.target.exists():
+                flush(self.weights)
+                if home.exists():
+                    self._swap_both(self.weights, home)
+                    return
+            move(self.weights, home)
+            move(self.path, self.target)
 
-    def _swap_both(self, weights: Path) -> None:
+    def _swap_both(self, weights: Path, home: Path) -> None:
         """Two files can't change at once, so a model that reads a copy bridges the gap."""
         folder = self.path.parent
-        spare, bridge = folder / f"{weights.name}{folder.name}", folder / f"{folder.name}.bridge"
+        # Not a hard link: onnx refuses a weights file that has two names.
+        spare, bridge = folder / f"{folder.name[1:]}.data", folder / f"{folder.name}.bridge"
         shutil.copyfile(weights, spare)
         bridge.write_bytes(encode_apart(self.model, spare.name)[0])
-        _flush(spare)
-        _move(spare, self.target.with_name(spare.name))
-        _move(bridge, self.target)
-        _move(weights, self.target.with_name(weights.name))
-        _move(self.path, self.target)
-        self.target.with_name(spare.name).unlink()
+        flush(spare)
+        move(spare, home.with_name(spare.name))
+        move(bridge, self.target)
+        move(weights, home)
+        move(self.path, self.target)
+        home.with_name(spare.name).unlink()
+
+
+def _weights_name(target: Path, needed: frozenset[Path]) -> str:
+    """`<target>.data`, unless that is `needed`, or another model in the folder reads it."""
+    stem = target.name.encode(errors="replace").decode()  # a location must be UTF-8
+
+    def is_free(name: str) -> bool:
+        path = entry(target.with_name(name))
+        if not path.exists():
+            return True
+        models = (each for each in path.parent.glob("*.[oO][nN][nN][xX]") if each != entry(target))
+        shared = any(path in weight_files_named_by(each) for each in models)
+        return path.is_file() and not shared and path.resolve() not in needed
+
+    return next(filter(is_free, chain([f"{stem}.data"], (f"{stem}.{n}.data" for n in count(1)))))
 
 
 @contextmanager
 def stage_model(model: Model, target: StrPath, in_place: bool = False) -> Iterator[StagedModel]:
     """`in_place` says that the target is the model's own source, whose weights may go."""
     path = Path(target)
-    with _folder_beside(path) as folder:
+    with folder_beside(path) as folder:
         with about(path):
             staged = StagedModel(model, path, folder, in_place)
         yield staged
@@ -82,32 +102,3 @@ def stage_model(model: Model, target: StrPath, in_place: bool = False) -> Iterat
 def write_model(model: Model, target: StrPath) -> None:
     with stage_model(model, target) as staged:
         staged.commit()
-
-
-def replace_file(target: StrPath, content: bytes) -> None:
-    path = Path(target)
-    with _folder_beside(path) as folder, about(path):
-        (folder / path.name).write_bytes(content)
-        _move(folder / path.name, path)
-
-
-@contextmanager
-def _folder_beside(target: Path) -> Iterator[Path]:
-    with about(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".graphopt-", dir=target.parent)
-    with scratch as folder:
-        yield Path(folder)
-
-
-def _move(source: Path, target: Path) -> None:
-    if target.is_file():
-        # The old contents are about to go, so the new must outlast a power cut.
-        _flush(source)
-        shutil.copymode(target, source)
-    source.replace(target)
-
-
-def _flush(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())

@@ -11,7 +11,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.facts import GRADIENT
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Training, Value
 from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
-from graphopt.ir.tensor import Span, Tensor
+from graphopt.ir.tensor import OWN_FILE, Span, Tensor
 
 Locate = Callable[[TensorProto], Span]
 Scope = MutableMapping[str, Value]
@@ -27,11 +27,11 @@ _CONSTANT_FORMS = {
 }
 
 
-def _no_files(tensor: TensorProto) -> Span:
+def no_files(tensor: TensorProto) -> Span:
     raise GraphoptError(f"the data of {tensor.name!r} is in a file; pass the model's path instead")
 
 
-def model_from_proto(proto: ModelProto, locate: Locate = _no_files) -> Model:
+def model_from_proto(proto: ModelProto, locate: Locate = no_files) -> Model:
     """`locate` finds the data of external tensors. `proto` is not changed, now or later."""
     _require_text(*(each.domain for each in proto.opset_import))
     model = Model(Graph(proto.graph.name), copy_without(proto, "graph", "training_info"))
@@ -54,6 +54,11 @@ def model_from_proto(proto: ModelProto, locate: Locate = _no_files) -> Model:
     return model
 
 
+def is_in_a_file(message: TensorProto) -> bool:
+    external = message.data_location == TensorProto.EXTERNAL
+    return external or any(entry.key == OWN_FILE for entry in message.external_data)
+
+
 def copy_without(message: Any, *skipped: str) -> Any:
     kept = {field.name: value for field, value in message.ListFields() if field.name not in skipped}
     try:
@@ -71,7 +76,7 @@ def _require_text(*names: object) -> None:
 
 class Reader:
     def __init__(
-        self, model: Model, locate: Locate = _no_files, variables: Iterable[str] = ()
+        self, model: Model, locate: Locate = no_files, variables: Iterable[str] = ()
     ) -> None:
         self.model, self.locate, self.variables = model, locate, set(variables)
         self.depth = 0
@@ -151,8 +156,7 @@ class Reader:
         return made
 
     def tensor(self, message: TensorProto) -> Tensor:
-        external = message.data_location == TensorProto.EXTERNAL
-        span = self.locate(message) if external else None
+        span = self.locate(message) if is_in_a_file(message) else None
         tensor = Tensor(message.data_type, tuple(message.dims), span=span, source=message)
         _require_whole(tensor, message)
         return tensor

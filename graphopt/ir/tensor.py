@@ -16,6 +16,8 @@ from graphopt.ir.proto import TensorProto
 Array = NDArray[Any]
 
 LARGE = 1024  # bytes from which a tensor is left in its file, and streamed when written
+# An `external_data` key for `raw_data` that was left in the model's own file: "<offset> <length>".
+OWN_FILE = "graphopt.span"
 _CHUNK = 4 << 20
 _TYPED_FIELDS = {
     dtypes.FLOAT: "float_data",
@@ -121,6 +123,12 @@ class Tensor:
                 state.update(chunk)
             self._digest = state.digest()
         return self._digest
+
+    def remember(self) -> None:
+        """Keep the hash, and the numbers of a small tensor, beyond the life of the file."""
+        self.digest()
+        if self.nbytes < LARGE:
+            self.numpy()
 
     def key(self) -> tuple[int, tuple[int, ...], bytes]:
         """Equal for tensors of the same type, shape and bytes."""

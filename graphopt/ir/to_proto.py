@@ -1,6 +1,8 @@
 """Graphs -> ONNX messages."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import count
 from numbers import Integral, Real
 from typing import Any
 
@@ -100,6 +102,7 @@ class Writer:
         self.model, self.place = model, place
         self.visible: set[str] = set()
         self.renamed: dict[Value, str] = {}
+        self._suffixes: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
 
     def graph(self, graph: Graph, proto: GraphProto) -> None:
         if graph.notes is not None:
@@ -124,7 +127,7 @@ class Writer:
         for value in graph.values():
             if value.declared is not None and value not in inputs:
                 self._describe(value, value.declared, proto.value_info.add())
-        if graph.owner is not None:
+        if graph is not self.model.graph:
             self.visible.difference_update(map(self._name, graph.values()))
 
     def node(self, node: Node, proto: NodeProto) -> None:
@@ -153,7 +156,7 @@ class Writer:
             self._describe(value, graph.declared_outputs.get(value.name), info)
             # onnxruntime wants each output of a subgraph to be its own, and distinct.
             if graph.owner is not None and (value.graph is not graph or value in seen):
-                info.name = self.model.fresh_name(value.name)
+                info.name = self._fresh_name(value.name)
                 proto.node.add(op_type="Identity", input=[self._name(value)], output=[info.name])
             seen.add(value)
 
@@ -171,10 +174,15 @@ class Writer:
         """An inner name that hides an outer one changes: a rule may have put that one to use."""
         name = self._name(value)
         if name in self.visible:
-            name = self.renamed[value] = self.model.fresh_name(name)
+            name = self.renamed[value] = self._fresh_name(name)
         if name:
             self.visible.add(name)
         return name
+
+    def _fresh_name(self, stem: str) -> str:
+        """The model doesn't learn of it, so writing a model twice gives the same bytes."""
+        names = (f"{stem}_{number}" for number in self._suffixes[stem])
+        return next(name for name in names if name not in self.model.names)
 
     def _attribute(self, name: str, value: Any, proto: AttributeProto) -> None:
         if isinstance(value, AttributeProto):

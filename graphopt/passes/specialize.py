@@ -19,8 +19,10 @@ def apply_pins(rewriter: Rewriter, options: Options) -> None:
     graph = rewriter.model.graph
     for name, sizes in options.input_shapes.items():
         value = _tensor_input(graph, name)
-        with rewriter.edit("pin_shape", value):
-            value.declared = _with_shape(value, sizes)
+        pinned = _with_shape(value, sizes)
+        if pinned != value.declared:
+            with rewriter.edit("pin_shape", value):
+                value.declared = pinned
     for name, given in options.input_values.items():
         value = _tensor_input(graph, name)
         with rewriter.edit("pin_value", value):
@@ -75,9 +77,13 @@ def _as_array(value: Value, given: Any) -> Array:
     declared = _declaration(value).type.tensor_type
     wanted = dtypes.name(declared.elem_type)
     try:
-        array = np.asarray(given, dtypes.to_numpy(declared.elem_type))
-    except (ValueError, OverflowError, TypeError, KeyError) as error:
+        with np.errstate(over="raise"):
+            # A copy, since the caller may go on using its array.
+            array = np.array(given, dtypes.to_numpy(declared.elem_type))
+    except (ValueError, ArithmeticError, TypeError, KeyError) as error:
         raise GraphoptError(f"{given!r} is no {wanted} value for {value.name!r}") from error
+    if declared.elem_type == dtypes.STRING and not all(isinstance(s, str) for s in array.flat):
+        raise GraphoptError(f"{value.name!r} takes strings; put {given!r} in double quotes")
     if array.dtype.kind in "biu" and not np.array_equal(array, given):
         raise GraphoptError(f"{given!r} is no {wanted} value for {value.name!r}")
     if declared.HasField("shape") and array.size == 1:
@@ -97,6 +103,8 @@ def _keep_outputs(rewriter: Rewriter, names: Sequence[str]) -> None:
     state.update(name for info in model.training for name in info.update_binding.values())
     kept = [value.name for value in graph.outputs if value.name in state]
     outputs = [values[name] for name in dict.fromkeys([*names, *kept])]
+    if outputs == list(graph.outputs):
+        return
     with rewriter.edit("pin_outputs", outputs[0]):
         fed = [value for value in graph.inputs if value.uses]
         rewriter.set_inputs(graph.sink, outputs)

@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from graphopt.errors import GraphoptError, about
-from graphopt.io import Source, StagedModel, read_model, stage_model, stored_size
+from graphopt.errors import GraphoptError, guarded
+from graphopt.io import Source, StagedModel, name_of, read_model, stage_model, stored_size
+from graphopt.io.atomic import entry
+from graphopt.io.validity import diagnose
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.to_proto import model_to_proto
-from graphopt.options import Options, StrPath
+from graphopt.options import Options, StrPath, from_keywords
 from graphopt.passes import Remarks
 from graphopt.pipeline.blame import Blame
 from graphopt.pipeline.comparing import read_runnable
-from graphopt.pipeline.report import Census, Report
+from graphopt.pipeline.report import Census, Report, detached
 from graphopt.pipeline.transform import Progress, quiet, transform
 from graphopt.verification import Verification, Verifier
 
@@ -34,10 +36,11 @@ def optimize(model: Source, **options: Any) -> Result:
     The options are the command's flags; docs/python.md lists them. Raises GraphoptError on bad
     input, and on a result that failed verification or lacks a required one.
     """
-    job = Job(model, None, Options(**options))
+    job = Job(model, None, from_keywords(Options, options))
     report = job.run()
     if not accepts(job.options, report.verification):
-        raise GraphoptError(f"{report.verification.status}: {report.verification.reason}")
+        verdict = "is unverified" if report.verification.status != "failed" else "differs"
+        raise GraphoptError(f"{job.name}: the result {verdict}: {report.verification.reason}")
     return Result(model_to_proto(job.model), report)
 
 
@@ -54,11 +57,12 @@ class Job:
         self, source: Source, target: StrPath | None, options: Options, progress: Progress = quiet
     ) -> None:
         self.source, self.options, self.progress = source, options, progress
+        self.name = name_of(source)
         self.path = None if isinstance(source, ModelProto) else Path(source)
         self.target = None if target is None else Path(target)
 
     def run(self) -> Report:
-        with about(self.path or "the model"), ExitStack() as stack:
+        with guarded(self.name, lambda: diagnose(self.source)), ExitStack() as stack:
             self.progress("read")
             model = read_model(self.source)
             before = Census.of(model, stored_size(self.source, model))
@@ -71,12 +75,13 @@ class Job:
                     if verification.status != "failed" or not blame.undo_first_fault(log):
                         self.model = model
                         after = Census.of(model, staged.size)
+                        edits = [detached(edit) for edit in log.edits]
                         output = self._commit(staged, verification, log)
                         break
                 model = read_model(self.source)
         source = None if self.path is None else str(self.path)
         said = remarks.notes, remarks.warnings, remarks.details
-        return Report(source, output, before, after, verification, blame.undone, *said, log.edits)
+        return Report(source, output, before, after, verification, blame.undone, *said, edits)
 
     def _verifier(self) -> Verifier:
         return Verifier(read_runnable(self.source), self.options)
@@ -106,11 +111,7 @@ class Job:
 
     @property
     def _in_place(self) -> bool:
-        if self.path is None or self.target is None:
-            return False
-        return self.path.parent.resolve() / self.path.name == (
-            self.target.parent.resolve() / self.target.name
-        )
+        return bool(self.path and self.target and entry(self.path) == entry(self.target))
 
     def _commit(self, staged: StagedModel, verification: Verification, log: Log) -> str | None:
         # A file that is already optimal keeps its bytes, whoever serialized them.

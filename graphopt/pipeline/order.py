@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from functools import cache
-from importlib.metadata import entry_points
-from typing import Any
+from importlib.metadata import EntryPoint, entry_points
+from types import ModuleType
 
-from graphopt.errors import GraphoptError
+from graphopt.errors import GraphoptError, about
 from graphopt.ir.rules import Rule, rules_of
 from graphopt.options import Options
 from graphopt.passes import (
@@ -31,8 +31,13 @@ BUILT_IN = (
 @cache
 def all_passes() -> tuple[Pass, ...]:
     """The built-in passes, then one for each `graphopt.passes` entry point, by name."""
-    plugins = sorted(entry_points(group="graphopt.passes"), key=lambda point: point.name)
-    return (*BUILT_IN, *(_as_pass(point.name, point.load()) for point in plugins))
+    passes = {each.name: each for each in BUILT_IN}
+    for point in sorted(entry_points(group="graphopt.passes"), key=lambda point: point.name):
+        with about(f"the entry point {point.name} = {point.value}"):
+            added = _load(point)
+            if passes.setdefault(added.name, added) is not added:
+                raise GraphoptError(f"there already is a pass {added.name!r}")
+    return tuple(passes.values())
 
 
 def selected_passes(options: Options) -> list[Pass]:
@@ -44,10 +49,16 @@ def selected_passes(options: Options) -> list[Pass]:
     return [each for name, each in known.items() if name in wanted and name not in options.skip]
 
 
-def _as_pass(name: str, loaded: Any) -> Pass:
+def _load(point: EntryPoint) -> Pass:
     """An entry point names a Pass, a rule, or a module of rules."""
+    try:
+        loaded = point.load()
+    except Exception as error:  # it runs another package's code
+        raise GraphoptError(f"can't be loaded: {type(error).__name__}: {error}") from error
     if isinstance(loaded, Pass):
         return loaded
-    rules = [loaded] if isinstance(loaded, Rule) else rules_of(loaded)
+    rules = rules_of(loaded) if isinstance(loaded, ModuleType) else [loaded]
+    if not rules or not isinstance(rules[0], Rule):
+        raise GraphoptError("it must name a Pass, a rule, or a module of rules")
     summary = f"Installed rules: {', '.join(rule.name for rule in rules)}"
-    return Pass(name, summary, lambda rewriter, _options: rewriter.apply(rules))
+    return Pass(point.name, summary, lambda rewriter, _options: rewriter.apply(rules))

@@ -1,11 +1,12 @@
 """What one run of `optimize` did."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from graphopt.ir.graph import Model
+from graphopt.ir.graph import Graph, Model
 from graphopt.ir.log import Edit
+from graphopt.ir.tensor import Tensor
 from graphopt.verification import Verification
 
 FORMAT_VERSION = 1
@@ -71,3 +72,22 @@ class Report:
             "warnings": self.warnings,
             **self.details,
         }
+
+
+def detached(edit: Edit) -> Edit:
+    """An edit that can still be shown in another process, or once its model's file is replaced."""
+    if not edit.removed and not edit.added:
+        return edit
+    removed, added = (
+        tuple(node._replace(attrs={k: _detach(v) for k, v in node.attrs.items()}) for node in nodes)
+        for nodes in (edit.removed, edit.added)
+    )
+    return replace(edit, removed=removed, added=added)
+
+
+def _detach(attribute: Any) -> Any:
+    if isinstance(attribute, tuple):
+        return tuple(map(_detach, attribute))
+    if isinstance(attribute, Tensor) and attribute.span is not None:
+        attribute.remember()
+    return Graph(attribute.name) if isinstance(attribute, Graph) else attribute

@@ -102,4 +102,15 @@ class _Run:
         run(self.rewriter, self.options)
         folder = self.options.dump_passes
         if folder is not None and len(self.rewriter.log.edits) > before:
-            write_model(self.rewriter.model, Path(folder, f"{next(self.dumps):02}-{name}.onnx"))
+            _dump(self.rewriter.model, Path(folder, f"{next(self.dumps):02}-{name}.onnx"))
+
+
+def _dump(model: Model, path: Path) -> None:
+    """Writing sorts the nodes. That is undone, since the passes to come go by their order."""
+    orders = {graph: graph.nodes for graph in model.graphs()}
+    positions = {node: node.position for graph in orders for node in (*graph.nodes, graph.sink)}
+    write_model(model, path)
+    for graph, nodes in orders.items():
+        graph.nodes = nodes
+    for node, position in positions.items():
+        node.position = position

@@ -4,16 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphopt.errors import GraphoptError, about
-from graphopt.io import Source, stored_size
+from graphopt.errors import GraphoptError, guarded
+from graphopt.io import Source, name_of, stored_size
+from graphopt.io.validity import diagnose
 from graphopt.ir.proto import ModelProto
-from graphopt.options import Options
+from graphopt.options import Options, from_keywords
 from graphopt.passes import lookup_tables, momentum_inputs
 from graphopt.pipeline.order import selected_passes
 from graphopt.pipeline.transform import plain_conversion
 from graphopt.review.checks import budgets, privacy, runtime, structure, weights
 from graphopt.review.findings import CODES, ERROR, Fault, Finding
-from graphopt.review.loading import InvalidGraphError, Subject, load, name_of
+from graphopt.review.loading import InvalidGraphError, Subject, load
 
 
 @dataclass(kw_only=True)
@@ -28,7 +29,7 @@ class Checker:
 
     def __post_init__(self) -> None:
         self._limit = None if self.max_size is None else budgets.parse_size(self.max_size)
-        self._options = Options(**self.optimize_options)
+        self._options = from_keywords(Options, self.optimize_options)
         if self.optimized:
             selected_passes(self._options)
         for code in self.ignore:
@@ -36,12 +37,12 @@ class Checker:
                 raise GraphoptError(f"there is no code {code!r}; the codes are {', '.join(CODES)}")
 
     def run(self, source: Source) -> list[Finding]:
-        try:
-            subject = load(source)
-            with about(name_of(source)):
-                faults = list(self._faults(source, subject))
-        except InvalidGraphError as error:
-            faults = [Fault("invalid-graph", "", str(error).removeprefix(f"{name_of(source)}: "))]
+        name = name_of(source)
+        with guarded(name, lambda: diagnose(source)):
+            try:
+                faults = list(self._faults(source, load(source)))
+            except InvalidGraphError as error:
+                faults = [Fault("invalid-graph", "", str(error).removeprefix(f"{name}: "))]
         file = None if isinstance(source, ModelProto) else str(source)
         findings = [Finding.of(file, fault) for fault in faults if fault.code not in self.ignore]
         return sorted(findings, key=lambda finding: finding.severity != ERROR)
@@ -89,4 +90,4 @@ def check(model: Source, **options: Any) -> list[Finding]:
     of the command, and optimize_options: what `optimized` passes to `optimize`. Raises
     GraphoptError if the file can't be read as a model at all.
     """
-    return Checker(**options).run(model)
+    return from_keywords(Checker, options).run(model)

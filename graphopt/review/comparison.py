@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphopt.io import Source
+from graphopt.errors import guarded
+from graphopt.io import Source, name_of
+from graphopt.io.validity import diagnose
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Value
 from graphopt.ir.tensor import Tensor
@@ -33,10 +35,16 @@ def diff(a: Source, b: Source) -> list[Change]:
     The list is empty if only interior names and the order of nodes and weights differ.
     Raises GraphoptError on bad input.
     """
-    old, new = Side(load_whole(a)), Side(load_whole(b))
-    matching.match(old, new)
-    changes = [*_header(old.subject, new.subject), *_interfaces(old, new), *_bodies(old, new)]
+    old, new = _side(a), _side(b)
+    with guarded(f"{name_of(a)} and {name_of(b)}", lambda: diagnose(a) or diagnose(b)):
+        matching.match(old, new)
+        changes = [*_header(old.subject, new.subject), *_interfaces(old, new), *_bodies(old, new)]
     return sorted(changes, key=lambda change: KINDS.index(change.kind))
+
+
+def _side(source: Source) -> Side:
+    with guarded(name_of(source), lambda: diagnose(source)):
+        return Side(load_whole(source))
 
 
 def _header(old: Subject, new: Subject) -> Iterator[Change]:

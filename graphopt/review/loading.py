@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphopt.errors import GraphoptError, about
-from graphopt.io import Source, is_paddle, read_model
-from graphopt.io.external_data import OWN_FILE, Locator
+from graphopt.io import Source, is_paddle, name_of, read_model
+from graphopt.io.external_data import Locator
 from graphopt.io.reading import read_proto
+from graphopt.io.validity import leave_out
 from graphopt.ir.from_proto import Locate, Reader, Scope, model_from_proto
 from graphopt.ir.graph import Graph, Model, Node, Value
 from graphopt.ir.proto import FunctionProto, GraphProto, ModelProto, TensorProto, ValueInfoProto
@@ -61,17 +62,6 @@ def is_absent(tensor: Tensor) -> bool:
     return isinstance(tensor.span, AbsentSpan)
 
 
-def leave_out(message: TensorProto) -> None:
-    """To onnx's checker, a location that starts with # is data held elsewhere in memory."""
-    message.data_location = TensorProto.EXTERNAL
-    del message.external_data[:]
-    message.external_data.add(key="location", value="#weights")
-
-
-def name_of(source: Source) -> str:
-    return "the model" if isinstance(source, ModelProto) else str(source)
-
-
 def load(source: Source, external_data: bool = True) -> Subject:
     """Without `external_data`, every tensor that is in another file counts as absent."""
     with about(name_of(source)):
@@ -105,7 +95,8 @@ class _ForgivingLocator:
         entries = {entry.key: entry.value for entry in message.external_data}
         location = str(entries.get("location", ""))
         cause = f"the weights file {location} can't be found without the model's path"
-        if self.strict is not None and (self.external_data or OWN_FILE in entries):
+        inline = message.data_location != TensorProto.EXTERNAL
+        if self.strict is not None and (self.external_data or inline):
             try:
                 span = self.strict(message)
                 leave_out(message)

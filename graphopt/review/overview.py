@@ -3,13 +3,14 @@
 from collections import Counter
 from typing import Any
 
-from graphopt.errors import about
-from graphopt.io import Source, stored_size
+from graphopt.errors import guarded
+from graphopt.io import Source, name_of, stored_size
+from graphopt.io.validity import diagnose
 from graphopt.ir.graph import Model
 from graphopt.passes import lookup_tables, lower_cond, momentum_inputs, variable_format
 from graphopt.pipeline.report import Census
 from graphopt.review import spelling
-from graphopt.review.loading import Subject, load_whole, name_of
+from graphopt.review.loading import Subject, load_whole
 
 FORMAT_VERSION = 1
 _LARGEST = 10
@@ -20,7 +21,7 @@ Facts = dict[str, Any]
 def overview(source: Source) -> Facts:
     subject = load_whole(source)
     model, graph = subject.model, subject.model.graph
-    with about(name_of(source)):
+    with guarded(name_of(source), lambda: diagnose(source)):
         subject.infer_shapes()
         census = Census.of(model, stored_size(source, model))
         return {

@@ -1,10 +1,8 @@
 """What a dense model says, in its metadata, about the tables that were moved out of it."""
 
 import hashlib
-import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,6 +11,7 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.tensor import Array
+from graphopt.passes.variable_format.versioned import dumps, list_of, reading, typed
 
 KEY = "graphopt.split"
 VERSION = 1  # of this metadata, and of the stores
@@ -36,6 +35,16 @@ class StoredTable:
             state.update(block.tobytes())
         sample = digest_of(rows[sample_ids(len(rows))])
         return StoredTable(name, rows.dtype.str, rows.shape, state.hexdigest(), sample)
+
+    @staticmethod
+    def parse(stored: dict[str, Any]) -> "StoredTable":
+        name, dtype, digest, sample = (
+            typed(stored[field], str) for field in ("name", "dtype", "digest", "sample_digest")
+        )
+        shape = tuple(list_of(stored["shape"], int))
+        if min(shape) < 1 or np.dtype(dtype).hasobject:
+            raise ValueError("no table of numbers")
+        return StoredTable(name, dtype, shape, digest, sample)
 
     @property
     def key(self) -> str:
@@ -65,40 +74,24 @@ class Manifest:
     outputs: list[str]  # of the whole model
 
     def write(self, model: Model) -> None:
-        model.set_metadata(KEY, versioned(asdict(self)))
+        model.set_metadata(KEY, dumps(VERSION, **asdict(self)))
 
     @staticmethod
     def read(model: Model) -> "Manifest":
         text = model.metadata(KEY)
         if text is None:
             raise GraphoptError("it was not written by `graphopt tables split`")
-        with parsing(text, f"the metadata {KEY}") as stored:
-            tables = [StoredTable(**t | {"shape": tuple(t["shape"])}) for t in stored["tables"]]
-            ports = [Port(**port) for port in stored["ports"]]
+        with reading(text, VERSION, f"the metadata {KEY}") as stored:
+            tables = [StoredTable.parse(table) for table in list_of(stored["tables"], dict)]
+            ports = [Port(**port) for port in list_of(stored["ports"], dict)]
+            outputs = list_of(stored["outputs"], str)
             known = {value.name for value in (*model.graph.inputs, *model.graph.outputs)}
             named = {name for port in ports for name in (port.ids, *port.inputs)}
-            if not known >= named | set(stored["outputs"]):
+            if not known >= named | set(outputs):
                 raise GraphoptError("it has lost inputs or outputs since its tables were split off")
-            if any(port.table not in range(len(tables)) for port in ports):
+            if any(typed(port.table, int) not in range(len(tables)) for port in ports):
                 raise ValueError("no such table")
-            return Manifest(tables, ports, stored["outputs"])
-
-
-def versioned(content: dict[str, Any]) -> str:
-    return json.dumps({"version": VERSION, **content})
-
-
-@contextmanager
-def parsing(text: str | bytes, subject: str) -> Iterator[dict[str, Any]]:
-    """The JSON that `versioned` wrote. A field that the body misses means that it is damaged."""
-    try:
-        stored = json.loads(text)
-        if stored["version"] > VERSION:
-            version = stored["version"]
-            raise GraphoptError(f"{subject} has version {version}; upgrade graphopt to read it")
-        yield stored
-    except (ValueError, KeyError, TypeError) as error:
-        raise GraphoptError(f"{subject} is damaged") from error
+            return Manifest(tables, ports, outputs)
 
 
 def blocks(rows: Array) -> Iterator[tuple[int, Array]]:

@@ -1,5 +1,6 @@
 """Picks the kind of store that a folder or a URL names."""
 
+import re
 from pathlib import Path
 
 from graphopt.errors import GraphoptError
@@ -15,7 +16,8 @@ def open_store(where: StrPath) -> Store:
         return RedisStore(text)
     # A mistyped URL must not become a folder, or a message, with a password in its name.
     scheme = text.strip().partition(":")[0].lower()
-    if not text or "://" in text or (":" in text and scheme in SCHEMES):
+    has_login = re.match(r"[^/\\]*:[^/\\]+@", text)
+    if not text or "://" in text or has_login or (":" in text and scheme in SCHEMES):
         kinds = ", ".join(f"{scheme}://" for scheme in SCHEMES)
         raise GraphoptError(f"a store is a folder, or a URL that starts with one of {kinds}")
     return FolderStore(Path(text))

@@ -27,8 +27,13 @@ class RedisStore(Store):
         self._errors = (redis.RedisError, redis.exceptions.RedisClusterException, OSError)
         with self._talking():
             client: Any = redis.Redis.from_url(url, **_TIMEOUTS)
-            clustered = client.info("cluster").get("cluster_enabled")
-            if clustered:
+            try:
+                # Not INFO, which access lists often deny. A cluster's client needs this anyway.
+                client.execute_command("CLUSTER SLOTS")
+            except redis.ResponseError:
+                clustered = False
+            else:
+                clustered = True
                 client.close()
                 client = redis.RedisCluster.from_url(url, **_TIMEOUTS)
         self._client = client

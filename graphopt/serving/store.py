@@ -5,7 +5,8 @@ from dataclasses import asdict
 
 from graphopt.errors import GraphoptError
 from graphopt.ir.tensor import Array
-from graphopt.serving.manifest import StoredTable, digest_of, parsing, sample_ids, versioned
+from graphopt.passes.variable_format.versioned import dumps, reading
+from graphopt.serving.manifest import VERSION, StoredTable, digest_of, sample_ids
 
 
 class Store(ABC):
@@ -15,7 +16,7 @@ class Store(ABC):
 
     def fill(self, table: StoredTable, rows: Array) -> None:
         self._write_rows(table, rows)
-        self._write_header(table, versioned(asdict(table)).encode())
+        self._write_header(table, dumps(VERSION, **asdict(table)).encode())
 
     def require(self, table: StoredTable) -> None:
         """Check that the store holds this very table."""
@@ -25,7 +26,8 @@ class Store(ABC):
                 f"{self.label}: this model's table {table.name!r} is not there; "
                 "the store is empty, half filled, or from another model"
             )
-        with parsing(header, f"{self.label}: the header of the table {table.name!r}") as stored:
+        subject = f"{self.label}: the header of the table {table.name!r}"
+        with reading(header, VERSION, subject) as stored:
             digest = stored["digest"]
         sample = self.fetch(table, sample_ids(table.shape[0]))
         if (digest, digest_of(sample)) != (table.digest, table.sample_digest):

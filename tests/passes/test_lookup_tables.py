@@ -167,7 +167,8 @@ def test_copies_in_a_file_are_compared_bit_for_bit_in_every_block(changed, tmp_p
 
 
 def one_hot(product="MatMul(h, w)", values="0, 1", axis=-1, opset=18, **weights):
-    text = f"""g (int64[N] i) => (float[?,6] y) <int64 depth = {{20}}, float[2] values = {{{values}}}>
+    text = f"""g (int64[N] i) => (float[?,6] y)
+        <int64 depth = {{20}}, float[2] values = {{{values}}}>
         {{ h = OneHot<axis = {axis}>(i, depth, values) y = {product} }}"""
     return parse(text, opset, **{"w": TABLE} | weights)
 
@@ -184,7 +185,7 @@ GUARDED = "Clip Equal Unsqueeze Gather Where"
     [
         (one_hot(), GUARDED),
         (one_hot("Gemm<transB = 1>(h, w, b)", w=TABLE.T, b=(6,)), f"{GUARDED} Add"),
-        (one_hot(opset=9), "Greater Less And Less Add Where Where Unsqueeze Gather Where"),
+        (one_hot(opset=9), "Greater Less And Where Unsqueeze Gather Where"),
     ],
 )
 def test_a_one_hot_product_is_a_lookup_for_ids_in_range_or_not(model, expected):

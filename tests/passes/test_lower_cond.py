@@ -158,7 +158,7 @@ def test_the_failure_is_traced_through_other_ifs():
     model = optional_squeeze(f"""s = Shape(h) k = Size(s) flat = Equal(k, two) m = {batched}
         total = ReduceSum<keepdims = 0>(x) d = Cast<to = 9>(total)
         y = {choose("d", run, run)}""")
-    check_rewrite(model, "Squeeze Unsqueeze RNN", ONE_STEP)
+    check_rewrite(model, "Reshape RNN", ONE_STEP)
 
 
 def test_a_failure_that_only_one_later_branch_meets_proves_nothing():

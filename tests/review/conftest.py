@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import onnx
 import pytest
 
-from graphopt.cli import main
+from graphopt.cli import app
 from tests.harness import parse
 
 
@@ -16,7 +16,7 @@ def command(capsys, tmp_path, monkeypatch):
 
     def run(*arguments, expect=0):
         with pytest.raises(SystemExit) as ended:
-            main([str(argument) for argument in arguments])
+            app.run([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
         assert (ended.value.code or 0) == expect, out + err
         return SimpleNamespace(out=out, err=err, lines=out.splitlines())

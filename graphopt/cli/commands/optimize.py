@@ -1,7 +1,8 @@
 """`graphopt optimize`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -15,10 +16,10 @@ from graphopt.cli.terminal import BAD_INPUT, FINDING, ProgressBar, print_error
 from graphopt.errors import GraphoptError
 from graphopt.io import replace_file
 from graphopt.options import VERIFY_TIMEOUT, Options
-from graphopt.pipeline import Report
-from graphopt.pipeline.batch import Task, plan_targets, run_in_processes, run_task
+from graphopt.pipeline.batch import Outcome, run_in_processes, run_task
 from graphopt.pipeline.job import accepts
 from graphopt.pipeline.order import selected_passes
+from graphopt.pipeline.targets import Task, plan_targets, require_free
 
 Texts = list[str] | None
 Paths = list[Path] | None
@@ -84,32 +85,35 @@ def optimize(
     )
     selected_passes(options)
     tasks = plan_targets(models, output, out_dir, in_place)
+    if report is not None:
+        require_free(report, tasks)
+    if dump_passes is not None and len(tasks) > 1:
+        raise GraphoptError("--dump-passes takes one model")
     if dry_run:
         tasks = [(source, None) for source, _ in tasks]
     code, reports = 0, []
-    for outcome in _outcomes(tasks, options, jobs):
-        if isinstance(outcome, GraphoptError):
-            print_error(str(outcome))
-            code = BAD_INPUT
-            continue
-        reports.append(outcome.to_json())
-        if options.diff:
-            print_pass_diff(outcome.edits, diff_full)
-        print_summary(outcome)
-        if not accepts(options, outcome.verification) or (fail_on_change and outcome.edits):
-            code = code or FINDING
+    with closing(_outcomes(tasks, options, jobs)) as outcomes:
+        for outcome in outcomes:
+            if isinstance(outcome, GraphoptError):
+                print_error(str(outcome))
+                code = BAD_INPUT
+                continue
+            reports.append(outcome.to_json())
+            if options.diff:
+                print_pass_diff(outcome.edits, diff_full)
+            print_summary(outcome)
+            if not accepts(options, outcome.verification) or (fail_on_change and outcome.edits):
+                code = code or FINDING
     if report is not None and reports:
         content = reports if len(tasks) > 1 else reports[0]
         replace_file(report, json.dumps(content, indent=2).encode() + b"\n")
     raise typer.Exit(code)
 
 
-def _outcomes(
-    tasks: Sequence[Task], options: Options, jobs: int
-) -> Iterator[Report | GraphoptError]:
-    bar = ProgressBar(len(tasks))
-    pooled = run_in_processes(tasks, options, jobs) if jobs > 1 and len(tasks) > 1 else None
-    for task in tasks:
-        with bar.working_on(task[0].name):
-            outcome = run_task(task, options, bar) if pooled is None else next(pooled)
-        yield outcome
+def _outcomes(tasks: Sequence[Task], options: Options, jobs: int) -> Generator[Outcome, None, None]:
+    bar, together = ProgressBar(len(tasks)), jobs > 1 and len(tasks) > 1
+    with closing(run_in_processes(tasks, options, jobs)) as pooled:
+        for task in tasks:
+            with bar.working_on(task[0].name):
+                outcome = next(pooled) if together else run_task(task, options, bar)
+            yield outcome

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from graphopt.cli.lines import print_lines
-from graphopt.errors import GraphoptError, about
+from graphopt.errors import GraphoptError, guarded
 
 
 def register(app: typer.Typer) -> None:
@@ -25,18 +25,19 @@ def show(
     ] = False,
 ) -> None:
     """Print a model as stable text, one node a line."""
+    from graphopt.io.validity import diagnose
     from graphopt.review import listing, loading
 
     try:
-        subject = loading.load(model, external_data=not textconv)
+        with guarded(model, lambda: diagnose(model)):
+            subject = loading.load(model, external_data=not textconv)
+            subject.infer_shapes()
+            text = list(
+                listing.whole(subject) if around is None else listing.around(subject, around, depth)
+            )
     except GraphoptError as error:
         if not textconv:
             raise
         # git gives up the whole diff if this fails, and its copy of the file has a random name.
-        print_lines([(f"unreadable: {str(error).removeprefix(f'{model}: ')}", "")])
-        return
-    with about(model):
-        subject.infer_shapes()
-        text = listing.whole(subject) if around is None else listing.around(subject, around, depth)
-        lines = [(line, "") for line in text]
-    print_lines(lines, wrap=False)
+        text = [f"unreadable: {str(error).removeprefix(f'{model}: ')}"]
+    print_lines(((line, "") for line in text), wrap=False)

@@ -76,6 +76,8 @@ def reshape(node: Node, analysis: Analysis) -> Type:
             analysis.require_positive(rest)  # onnxruntime refuses to divide by an empty size
         elif maybe_empty and (target[axis] != -1 or not _all_kept(maybe_empty, data.shape)):
             return Type(data.dtype, sizes)
+        if isinstance(total, int) and isinstance(rest, int) and total % rest:
+            raise Impossible
         sizes[axis] = dims.floor_divide(total, rest)
     return Type(data.dtype, sizes)
 

@@ -13,10 +13,9 @@ from graphopt.passes.lookup_tables.tying import tie_transposed_copies
 __all__ = ["PASS", "Fault", "Lookup", "Table", "faults", "find_tables", "mark_distributed"]
 
 
-def _run(rewriter: Rewriter, options: Options) -> None:
+def _run(rewriter: Rewriter, _options: Options) -> None:
     if any(node.op == "OneHot" for node in rewriter.model.walk()):
         rewriter.apply([one_hot_to_lookup])
-    mark_distributed(rewriter, options)
     tables = find_tables(rewriter.model)
     for table in tables:
         drop_repeated_lookups(table, rewriter)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
-from graphopt.ir.shapes.common import MAX_ELEMENTS
 from graphopt.passes.lookup_tables.marks import read_marks
 
 VIEWS = facts.ops_with(Trait.VIEW)
@@ -60,11 +59,18 @@ def find_tables(model: Model) -> list[Table]:
     marks = read_marks(model)
     tables: dict[Value, Table] = {}
     gathers = [node for node in model.walk() if node.op == "Gather" and len(node.inputs) == 2]
-    for gather in sorted(gathers, key=lambda node: node.position):
-        weight, conversions = _weight_behind(gather.inputs[0])
-        distributed = weight.name in marks.distributed
-        if not _is_weight(weight) or not (distributed or _looks_up_rows(gather)):
+    gathers.sort(key=lambda node: node.position)
+    behind = {gather: _weight_behind(gather.inputs[0]) for gather in gathers}
+    # Once a weight is a table, a Gather of one fixed row is a lookup like the others.
+    looked_up = {
+        weight
+        for gather, (weight, _) in behind.items()
+        if _is_weight(weight) and (weight.name in marks.distributed or _looks_up_rows(gather))
+    }
+    for gather, (weight, conversions) in behind.items():
+        if weight not in looked_up:
             continue
+        distributed = weight.name in marks.distributed
         ids = source_of_ids(gather.inputs[1])
         output = _after_padding(gather.output, ids)
         local = distributed and (weight.name, output.name) in marks.local
@@ -105,11 +111,9 @@ def _is_weight(value: Value) -> bool:
 def _looks_up_rows(gather: Node) -> bool:
     """Exporters also use Gather to pick a size from a shape, or one fixed slice from a weight."""
     data, ids = gather.inputs
-    if ids.tensor is not None and (ids.rank == 0 or data.rank != 2):
-        return False
-    if data.shape is None or len(data.shape) > 1:
-        return True
-    return any(not isinstance(size, int) or size > MAX_ELEMENTS for size in data.shape)
+    if ids.tensor is not None:
+        return ids.rank != 0 and data.rank == 2
+    return not (ids.rank == 0 and data.rank == 1 and data.dtype in dtypes.INDICES)
 
 
 def _after_padding(rows: Value, ids: Value) -> Value:

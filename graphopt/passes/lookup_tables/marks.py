@@ -1,10 +1,9 @@
 """Which tables are distributed. The marks are JSON in the model's metadata."""
 
-import json
 from dataclasses import dataclass, field
 
-from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
+from graphopt.passes.variable_format.versioned import dumps, list_of, reading, typed
 
 KEY = "graphopt.tables"
 VERSION = 1
@@ -20,23 +19,14 @@ def read_marks(model: Model) -> Marks:
     text = model.metadata(KEY)
     if text is None:
         return Marks()
-    try:
-        stored = json.loads(text)
-        if stored["version"] > VERSION:
-            raise GraphoptError(
-                f"the metadata {KEY} has version {stored['version']}; upgrade graphopt to read it"
-            )
-        names = stored.get("distributed", [])
-        local = [(entry["table"], entry["output"]) for entry in stored.get("local", [])]
-        if not all(isinstance(name, str) for name in names + [n for pair in local for n in pair]):
-            raise TypeError("a name is not text")
-    except (ValueError, KeyError, TypeError) as error:
-        raise GraphoptError(f"the metadata {KEY} is damaged") from error
-    return Marks(names, local)
+    with reading(text, VERSION, f"the metadata {KEY}") as stored:
+        entries = list_of(stored.get("local", []), dict)
+        local = [(typed(entry["table"], str), typed(entry["output"], str)) for entry in entries]
+        return Marks(list_of(stored.get("distributed", []), str), local)
 
 
 def write_marks(model: Model, marks: Marks) -> None:
-    stored: dict[str, object] = {"version": VERSION, "distributed": marks.distributed}
+    stored: dict[str, object] = {"distributed": marks.distributed}
     if marks.local:
         stored["local"] = [{"table": table, "output": output} for table, output in marks.local]
-    model.set_metadata(KEY, json.dumps(stored))
+    model.set_metadata(KEY, dumps(VERSION, **stored))

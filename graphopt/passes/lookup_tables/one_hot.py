@@ -58,8 +58,7 @@ def _look_up(table: Value, ids: Value, count: int, build: Builder) -> Value:
     else:
         below, above, first = (build.constant(n, ids.dtype) for n in (-count - 1, count, 0))
         valid = build.And(build.Greater(ids, below), build.Less(ids, above))
-        wrapped = build.Where(build.Less(ids, first), build.Add(ids, above), ids)
-        safe = build.Where(valid, wrapped, first)
+        safe = build.Where(valid, ids, first)
     valid = build.Unsqueeze(valid, axes=[-1 if ids.rank is None else ids.rank])
     return build.Where(valid, build.Gather(table, safe), build.constant(0, table.dtype))
 

@@ -1,7 +1,7 @@
 """Reads the same rows of a table once, even if the ids come in another type or shape."""
 
 from graphopt.ir import dims, dtypes
-from graphopt.ir.graph import Node, Value
+from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.passes.lookup_tables.finder import VIEWS, Table
 
@@ -9,21 +9,25 @@ _RULE = "drop_repeated_lookup"
 
 
 def drop_repeated_lookups(table: Table, rewriter: Rewriter) -> None:
-    earlier: dict[tuple[Value, int, Value], list[Node]] = {}
+    earlier: dict[tuple[Graph, tuple[Value, int, Value]], list[Node]] = {}
     for gather in [lookup.gather for lookup in table.lookups if not lookup.local]:
         if not gather.alive or gather.suspect or gather.output.pinned or gather.is_unused:
             continue
         key = gather.inputs[0], gather.attrs.get("axis", 0), _same_numbers(gather.inputs[1])
-        others = earlier.setdefault(key, [])
+        others = (other for g in _visible(gather.graph) for other in earlier.get((g, key), ()))
         first = next((other for other in others if _can_serve(other, gather)), None)
         if first is None or not rewriter.allows(_RULE, gather):
-            others.append(gather)
+            earlier.setdefault((gather.graph, key), []).append(gather)
             continue
         with rewriter.edit(_RULE, gather) as build:
             rows = first.output
             if not _same_shape(first, gather):
                 rows = build.Reshape(rows, shape=_target(gather.output))
             rewriter.replace(gather.output, rows)
+
+
+def _visible(graph: Graph) -> list[Graph]:
+    return [graph] if graph.parent is None else [*_visible(graph.parent), graph]
 
 
 def _same_numbers(ids: Value) -> Value:
@@ -37,7 +41,7 @@ def _same_numbers(ids: Value) -> Value:
 
 
 def _can_serve(first: Node, later: Node) -> bool:
-    if not first.alive or not later.graph.sees(first.graph) or first.position >= later.position:
+    if not first.alive or first.position >= later.position:
         return False
     return _same_shape(first, later) or _target(later.output) is not None
 

@@ -20,13 +20,14 @@ def tie_transposed_copies(tables: list[Table], rewriter: Rewriter) -> None:
     if not wanted:
         return
     looked_up = {table.value for table in tables}
+    shapes = {(table.shape or ())[::-1] for table in wanted}
     copies: dict[tuple[object, ...], list[Value]] = {}
     for graph in rewriter.model.graphs():
         for value in graph.values():
-            if _is_matrix(value) and value not in looked_up:
-                copies.setdefault((value.dtype, *reversed(value.shape or ())), []).append(value)
-    for table in wanted:
-        for copy in copies.get((table.dtype, *(table.shape or ())), ()):
+            if _is_matrix(value) and value.shape in shapes and value not in looked_up:
+                copies.setdefault(_fingerprint(value, transposed=True), []).append(value)
+    for table in wanted if copies else ():
+        for copy in copies.get(_fingerprint(table, transposed=False), ()):
             if not copy.uses or not copy.graph.sees(table.graph):
                 continue
             assert table.tensor is not None and copy.tensor is not None
@@ -39,20 +40,27 @@ def tie_transposed_copies(tables: list[Table], rewriter: Rewriter) -> None:
 
 def _is_matrix(value: Value) -> bool:
     tensor = value.tensor
-    if tensor is None or len(tensor.shape) != 2 or value.pinned:
+    if tensor is None or len(tensor.shape) != 2 or value.pinned or value.protected:
         return False
     return dtypes.bits(tensor.dtype) in (8, 16, 32, 64) and tensor.nbytes >= _MIN_BYTES
 
 
+def _fingerprint(matrix: Value, transposed: bool) -> tuple[object, ...]:
+    """The type, the shape and the top left corner."""
+    assert matrix.tensor is not None
+    shape = matrix.tensor.shape
+    corner = _Matrix(matrix.tensor).block(*(range(min(size, _CORNER)) for size in shape))
+    if transposed:
+        shape, corner = shape[::-1], corner.T
+    return matrix.dtype, shape, corner.tobytes()
+
+
 def _are_transposes(a: Tensor, b: Tensor) -> bool:
-    """Bit for bit. A corner rejects most pairs; the rest is read a block at a time."""
+    """Bit for bit, a block at a time."""
     tall, wide = sorted((a, b), key=lambda tensor: -tensor.shape[0])
     height, width = tall.shape
     step = max(1, _BLOCK_BYTES * height // tall.nbytes)
-    blocks = [(range(min(height, _CORNER)), range(min(width, _CORNER)))]
-    blocks += [
-        (range(top, min(top + step, height)), range(width)) for top in range(0, height, step)
-    ]
+    blocks = [(range(top, min(top + step, height)), range(width)) for top in range(0, height, step)]
     first, second = _Matrix(tall), _Matrix(wide)
     return all(
         np.array_equal(first.block(rows, columns), second.block(columns, rows).T)

@@ -13,6 +13,13 @@ from graphopt.passes.lower_cond.branches import is_if
 Assumption = tuple[Value, bool]  # a condition, and what it came to
 
 _MAX_CASES = 512
+# In terms of Less: whether the operands are swapped, and whether the result is negated.
+_ORDERINGS = {
+    "Less": (False, False),
+    "Greater": (True, False),
+    "LessOrEqual": (True, True),
+    "GreaterOrEqual": (False, True),
+}
 
 
 def known_outcome(node: Node, assumed: Sequence[Assumption] = ()) -> bool | None:
@@ -43,7 +50,18 @@ def assumptions_in(graph: Graph) -> list[Assumption]:
 
 
 def _truth(condition: Value) -> Dim | None:
-    known = items(condition) if condition.dtype == dtypes.BOOL else None
+    root, flipped = _without_negations(condition)
+    # The analysis orders sizes alone, as a difference of other integers could overflow.
+    if (node := root.made_by(*_ORDERINGS)) is not None:
+        swapped, negated = _ORDERINGS[node.op]
+        a, b = map(_only_item, node.inputs[::-1] if swapped else node.inputs)
+        if a is not None and b is not None:
+            return 1 - dims.is_less(a, b) if negated ^ flipped else dims.is_less(a, b)
+    return _only_item(condition) if condition.dtype == dtypes.BOOL else None
+
+
+def _only_item(value: Value) -> Dim | None:
+    known = items(value)
     return known[0] if known is not None and len(known) == 1 else None
 
 

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from graphopt.ir import dims
-from graphopt.ir.graph import Graph, Node, Value
+from graphopt.ir.graph import Graph, Model, Node, Value
 from graphopt.ir.shapes import Analysis
 from graphopt.passes.lower_cond.branches import branches, is_if
 from graphopt.passes.lower_cond.conditions import known_outcome
@@ -15,23 +15,45 @@ from graphopt.passes.lower_cond.conditions import known_outcome
 _MAX_STEPS = 400  # nodes inferred for one branch, so that a model of many Ifs takes linear time
 
 
-def is_doomed(branch: Graph, analysis: Analysis) -> bool:
+def needed_nodes(model: Model) -> set[Node]:
+    """The nodes that results rest on. A runtime may skip the others, failing or not."""
+    work = [graph.sink for graph in model.roots()]
+    needed = set(work)
+    for node in work:
+        makers = (value.producer for value in node.inputs)
+        for other in (*makers, *(graph.sink for graph in node.subgraphs)):
+            if other is not None and other not in needed:
+                needed.add(other)
+                work.append(other)
+    return needed
+
+
+def is_doomed(branch: Graph, analysis: Analysis, needed: set[Node]) -> bool:
     """Whether a node in the branch, or a later one that gets its results, must fail."""
-    if any(node.must_fail and _is_needed(node) for node in branch.nodes):
+    if _holds_failure(branch, needed):
         return True
-    trial = _Trial(branch, analysis)
+    trial = _Trial(branch, analysis, needed)
     try:
         return trial.fails()
     finally:
         trial.undo()
 
 
+def _holds_failure(branch: Graph, needed: set[Node]) -> bool:
+    """onnxruntime won't load a model in which it sees such a node, so none may stay behind."""
+    return any(
+        node.must_fail or (is_if(node) and all(_holds_failure(s, needed) for s in node.subgraphs))
+        for node in branch.nodes
+        if node in needed
+    )
+
+
 class _Trial:
     """Supposes that the branch is taken, and infers what follows from its shapes."""
 
-    def __init__(self, branch: Graph, analysis: Analysis) -> None:
+    def __init__(self, branch: Graph, analysis: Analysis, needed: set[Node]) -> None:
         assert branch.owner is not None
-        self.branch, self.analysis = branch, analysis
+        self.branch, self.analysis, self.needed = branch, analysis, needed
         self.assumed = [(branch.owner.inputs[0], branch is branches(branch.owner)[0])]
         self.steps, self.serial = _MAX_STEPS, count()
         self.waiting: dict[Graph, list[tuple[int, int, Node]]] = defaultdict(list)
@@ -62,7 +84,7 @@ class _Trial:
         while waiting and self.steps > 0:
             node = heapq.heappop(waiting)[2]
             self.steps -= 1
-            if self._node_fails(node) and _is_needed(node):
+            if self._node_fails(node) and node in self.needed:
                 return True
         return False
 
@@ -118,17 +140,3 @@ def _with_owners(user: Node, home: Graph) -> list[Node]:
     while chain[-1].graph is not home and (owner := chain[-1].graph.owner) is not None:
         chain.append(owner)
     return chain
-
-
-def _is_needed(node: Node) -> bool:
-    """Whether the results of its graph rest on the node. A runtime may skip one that is dead."""
-    work, seen = [node], {node}
-    while work:
-        for user in [user for value in work.pop().outputs for user in value.uses]:
-            reader = _with_owners(user, node.graph)[-1]
-            if reader is node.graph.sink:
-                return True
-            if reader not in seen:
-                seen.add(reader)
-                work.append(reader)
-    return False

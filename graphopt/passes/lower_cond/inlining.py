@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from graphopt.ir.graph import Graph, Node
 from graphopt.passes.lower_cond.branches import Lifter, branches, is_editable
 from graphopt.passes.lower_cond.conditions import known_outcome
-from graphopt.passes.lower_cond.doom import is_doomed
+from graphopt.passes.lower_cond.doom import is_doomed, needed_nodes
 
 
 class Inliner:
@@ -13,6 +13,7 @@ class Inliner:
 
     def __init__(self, lifter: Lifter) -> None:
         self.lifter, self.rewriter = lifter, lifter.rewriter
+        self.needed = needed_nodes(self.rewriter.model)
         self.edited = False
 
     def sweep(self, nodes: Iterable[Node]) -> None:
@@ -54,5 +55,6 @@ class Inliner:
         outcome = known_outcome(node)
         if outcome is not None:
             return "inline_decided_if", branches(node)[not outcome]
-        sound = [side for side in branches(node) if not is_doomed(side, self.rewriter.analysis)]
+        analysis = self.rewriter.analysis
+        sound = [side for side in branches(node) if not is_doomed(side, analysis, self.needed)]
         return ("drop_failing_branch", sound[0]) if len(sound) == 1 else None

@@ -67,6 +67,8 @@ def _select_rows(node: Node, lifter: Lifter) -> None:
     """Run both sides on all rows."""
     rewriter, mask = lifter.rewriter, node.inputs[0]
     with rewriter.edit("rowwise_to_where", node) as build:
+        for value in [v for side in branches(node) for v in side.values() if v.tensor is None]:
+            value.name = build.model.fresh_name(value.name)  # it will hold other rows
         results = [_inline(side, node.inputs[1:], lifter) for side in branches(node)]
         masks = {mask.rank: mask}
         for old, a, b in zip(node.outputs, *results, strict=True):

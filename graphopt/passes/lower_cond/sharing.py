@@ -1,6 +1,6 @@
 """Moves what both branches of an If compute out of it: to before it, or to after it."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from graphopt.ir import facts
 from graphopt.ir.facts import Trait
@@ -23,7 +23,11 @@ def hoist_shared_nodes(node: Node, lifter: Lifter) -> None:
         if any(value.graph is then and value.tensor is None for value in mine.inputs):
             continue
         outer = next((v for v in mine.inputs if v.tensor is None and v is not ABSENT), None)
-        rivals = [] if outer is None else [user for user in outer.uses if user.graph is otherwise]
+        if outer is None:
+            continue
+        # Many Ifs may read one value, and a branch may be long.
+        pool: Collection[Node] = min(outer.uses, otherwise.nodes, key=len)
+        rivals = [other for other in pool if other.graph is otherwise and other in outer.uses]
         twin = next((other for other in rivals if _computes_the_same(mine, other)), None)
         if twin is None or not rewriter.allows("hoist_shared_node", mine):
             continue

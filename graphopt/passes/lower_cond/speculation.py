@@ -11,7 +11,8 @@ from graphopt.ir.kernels import slice_arguments
 from graphopt.ir.shapes.common import argument_items, items, padded
 
 MAX_STEPS = 8  # nodes of a cheap branch that touch data
-MAX_SIZE = 1 << 16  # elements of one of its values, counting an open size as 1
+MAX_SIZE = 1 << 16  # elements of one of its values
+_OPEN_SIZE = 32  # stands in for a size that is only known at run time
 
 WHERE_OPSET = 9
 WHERE_TYPES = dtypes.FLOATS | {dtypes.INT32, dtypes.INT64, dtypes.UINT8, dtypes.STRING}
@@ -32,7 +33,8 @@ def obstacle(branch: Graph) -> str | None:
     if len(steps) > MAX_STEPS:
         return f"is not cheap ({len(steps)} operators)"
     for value in (*branch.outputs, *(node.inputs[0] for node in steps)):
-        if math.prod(size for size in value.shape or () if isinstance(size, int)) > MAX_SIZE:
+        sizes = (size if isinstance(size, int) else _OPEN_SIZE for size in value.shape or ())
+        if math.prod(sizes) > MAX_SIZE:
             return "is not cheap (large tensors)"
     return None
 
@@ -65,9 +67,9 @@ def _elementwise(node: Node) -> bool:
 
 
 def _division(node: Node) -> bool:
-    """Integers trap on a divisor of 0, and on -1 under the lowest number."""
+    """Integers trap on a divisor of 0, and on -1 under the lowest number. Floats need `fmod`."""
     if node.output.dtype in dtypes.FLOATS:
-        return _elementwise(node)
+        return (node.op == "Div" or bool(node.attrs.get("fmod"))) and _elementwise(node)
     divisors = items(node.inputs[1])
     return divisors is not None and all(map(dims.positive, divisors)) and _elementwise(node)
 
@@ -84,7 +86,8 @@ def _reshape(node: Node) -> bool:
 
 
 def _squeeze(node: Node) -> bool:
-    return all(_shape(node)[axis] == 1 for axis in facts.ints(node, "axes") or ())
+    axes = facts.ints(node, "axes", ())
+    return axes is not None and all(_shape(node)[axis] == 1 for axis in axes)
 
 
 def _concat(node: Node) -> bool:
@@ -139,7 +142,7 @@ def _product(node: Node) -> bool:
 _PROOFS: dict[str, Callable[[Node], bool]] = {
     **dict.fromkeys(facts.ops_with(Trait.ELEMENTWISE), _elementwise),
     **dict.fromkeys(facts.ops_with(Trait.REDUCES), _reduce),
-    **dict.fromkeys(("Constant", "Shape", "Size", "Unsqueeze", "Transpose"), lambda _: True),
+    **dict.fromkeys(("Constant", "Shape", "Size", "Transpose"), lambda _: True),
     **dict.fromkeys(("Div", "Mod"), _division),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _along_axis),
     **dict.fromkeys(("ConstantOfShape", "Expand"), _fill),
@@ -149,6 +152,7 @@ _PROOFS: dict[str, Callable[[Node], bool]] = {
     "Flatten": lambda node: abs(node.attrs.get("axis", 1)) <= len(_shape(node)),
     "Reshape": _reshape,
     "Squeeze": _squeeze,
+    "Unsqueeze": lambda node: facts.ints(node, "axes") is not None,
     "Concat": _concat,
     "Slice": _slice,
     "Gather": _gather,

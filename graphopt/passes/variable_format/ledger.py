@@ -192,7 +192,9 @@ class Ledger:
 def is_restorable(value: Value) -> bool:
     """Whether a constant can be stored in another layout without making the file larger."""
     tensor = value.tensor
-    return tensor is not None and (len(value.uses) == 1 or tensor.nbytes < LARGE)
+    if tensor is None or value.protected or value.pinned:
+        return False
+    return len(value.uses) == 1 or tensor.nbytes < LARGE
 
 
 def _is_optimizer(node: Node | None) -> bool:

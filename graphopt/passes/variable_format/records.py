@@ -1,15 +1,17 @@
 """What the model's metadata says about formats that were changed."""
 
-import json
-from typing import Any, TypedDict
+from collections.abc import Callable
+from typing import Any, TypedDict, TypeVar
 
-from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.passes import Remarks
+from graphopt.passes.variable_format.versioned import dumps, list_of, reading, typed
 
 _VARIABLES = "graphopt.variables"
 _INTERFACE = "graphopt.layouts"
 _VERSION = 1
+
+_T = TypeVar("_T")
 
 
 class Renamed(TypedDict):
@@ -21,12 +23,7 @@ class Renamed(TypedDict):
 
 
 def renamed_variables(model: Model) -> list[Renamed]:
-    entries: list[Renamed] = _read(model, _VARIABLES, "renamed", name=str, was=str, perm=list)
-    for entry in entries:
-        axes = entry["perm"]
-        if any(type(axis) is not int for axis in axes) or sorted(axes) != list(range(len(axes))):
-            raise GraphoptError(f"the metadata {_VARIABLES} is damaged: {axes} is no permutation")
-    return entries
+    return _entries(model, _VARIABLES, "renamed", _parse_renamed)
 
 
 def record_variable(model: Model, name: str, was: str, perm: tuple[int, ...]) -> None:
@@ -37,7 +34,7 @@ def record_variable(model: Model, name: str, was: str, perm: tuple[int, ...]) ->
         entries.append(Renamed(name=name, was=was, perm=list(perm)))
     else:
         earlier["name"], earlier["perm"] = name, [earlier["perm"][axis] for axis in perm]
-    _write(model, _VARIABLES, "renamed", entries)
+    model.set_metadata(_VARIABLES, dumps(_VERSION, renamed=entries))
 
 
 def variable_remarks(model: Model) -> Remarks:
@@ -47,8 +44,7 @@ def variable_remarks(model: Model) -> Remarks:
 
 def interface_layouts(model: Model) -> dict[str, tuple[str, str]]:
     """The first and the present layout of each input and output that the user changed."""
-    entries = _read(model, _INTERFACE, "changed", name=str, was=str, now=str)
-    return {entry["name"]: (entry["was"], entry["now"]) for entry in entries}
+    return dict(_entries(model, _INTERFACE, "changed", _parse_changed))
 
 
 def record_interface(model: Model, name: str, was: str, now: str) -> None:
@@ -56,25 +52,23 @@ def record_interface(model: Model, name: str, was: str, now: str) -> None:
     first, latest = changed.get(name, (was, was))
     changed[name] = (first if latest == was else was, now)
     entries = [{"name": each, "was": old, "now": new} for each, (old, new) in changed.items()]
-    _write(model, _INTERFACE, "changed", entries)
+    model.set_metadata(_INTERFACE, dumps(_VERSION, changed=entries))
 
 
-def _read(model: Model, key: str, listing: str, **fields: type) -> list[Any]:
+def _entries(model: Model, key: str, listing: str, parse: Callable[[Any], _T]) -> list[_T]:
     text = model.metadata(key)
     if text is None:
         return []
-    try:
-        document = json.loads(text)
-        if document["version"] > _VERSION:
-            version = document["version"]
-            raise GraphoptError(f"the metadata {key} has version {version}; upgrade graphopt")
-        entries = list(document[listing])
-        if all(isinstance(e[name], kind) for e in entries for name, kind in fields.items()):
-            return entries
-    except (ValueError, KeyError, TypeError):
-        pass
-    raise GraphoptError(f"the metadata {key} is damaged")
+    with reading(text, _VERSION, f"the metadata {key}") as document:
+        return [parse(entry) for entry in list_of(document[listing], dict)]
 
 
-def _write(model: Model, key: str, listing: str, entries: list[Any]) -> None:
-    model.set_metadata(key, json.dumps({"version": _VERSION, listing: entries}))
+def _parse_renamed(entry: Any) -> Renamed:
+    perm = list_of(entry["perm"], int)
+    if sorted(perm) != list(range(len(perm))):
+        raise ValueError("no permutation")
+    return Renamed(name=typed(entry["name"], str), was=typed(entry["was"], str), perm=perm)
+
+
+def _parse_changed(entry: Any) -> tuple[str, tuple[str, str]]:
+    return typed(entry["name"], str), (typed(entry["was"], str), typed(entry["now"], str))

@@ -10,7 +10,6 @@ from graphopt.passes.variable_format.layouts import (
     convert_constant,
     layout_of,
     order,
-    relaid_name,
     shape_of,
     sizes,
 )
@@ -62,20 +61,27 @@ def _rearrange(
         source = layout_of(shape)
         target = port.arranged(source, arrangement)
         if source != target and is_restorable(value):
-            inputs[place] = _stored(build, value, target, constants)
+            at_hand = _stored(build, value, target, constants)
         else:
             at_hand = before_conversion(value, target)
-            inputs[place] = at_hand or convert(build, value, source, target, shape)
+        inputs[place] = at_hand or convert(build, value, source, target, shape)
     rebuilt = site.rebuild(build, inputs, arrangement)
     for port, new in zip(site.ports[len(site.port_at) :], rebuilt.outputs, strict=True):
         old, shape = port.value, shape_of(port.value)
         layout = port.arranged(layout_of(shape), arrangement)
-        new.name, new.shape = build.model.fresh_name(relaid_name(old)), sizes(layout, shape)
+        new.shape = sizes(layout, shape)
         rewriter.replace(old, convert(build, new, layout, layout_of(shape), shape))
 
 
-def _stored(build: Builder, constant: Value, layout: Layout, constants: _Constants) -> Value:
+def _stored(build: Builder, constant: Value, layout: Layout, constants: _Constants) -> Value | None:
+    """None if the file has no room left for a second copy."""
     known = constants.get((constant, layout))
-    if known is None or known not in known.graph.initializers or not build.graph.sees(known.graph):
-        known = constants[constant, layout] = convert_constant(build, constant, layout)
-    return known
+    if known is not None and known in known.graph.initializers and build.graph.sees(known.graph):
+        return known
+    assert constant.tensor is not None
+    growth = 0 if len(constant.uses) == 1 else constant.tensor.nbytes
+    if growth > (build.budget.left or 0):
+        return None
+    build.budget.spend(growth)
+    constants[constant, layout] = convert_constant(build, constant, layout)
+    return constants[constant, layout]

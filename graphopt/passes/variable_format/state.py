@@ -44,9 +44,11 @@ class State:
 
     @property
     def can_change_format(self) -> bool:
-        """Not if callers feed or fetch it, a Gradient node names it, or a binding is unusual."""
+        """Not if callers, a mark or a Gradient node know it by name, or a binding is unusual."""
         value = self.value
-        if value.pinned or value.is_output or value.shape is None or value in value.graph.inputs:
+        if value.pinned or value.protected or value.shape is None:
+            return False
+        if value.is_output or value in value.graph.inputs:
             return False
         return all(
             (bound := binding.value) is not None

@@ -1,34 +1,28 @@
 """Checks of the graph: its validity, its declarations and its inputs."""
 
-import importlib.util
-import sys
 from collections.abc import Iterator
 from copy import copy
-from importlib.machinery import PathFinder
-from types import ModuleType
 
+from graphopt.io.validity import complaint, without_weights
 from graphopt.ir.graph import Graph, Value
-from graphopt.ir.proto import ModelProto, ValueInfoProto
-from graphopt.ir.to_proto import model_to_proto
+from graphopt.ir.proto import ValueInfoProto
 from graphopt.passes.simplify.declarations import contradicts
 from graphopt.review import spelling
 from graphopt.review.findings import Fault, and_others, node_named_in
-from graphopt.review.loading import Subject, leave_out
-
-_NATIVE = "onnx.onnx_cpp2py_export"
+from graphopt.review.loading import Subject
 
 
 def validity(subject: Subject) -> Iterator[Fault]:
     """What onnx's checker says, and the nodes that fail on every input."""
     model = subject.model
-    complaint = None if subject.proto is None else _complaint(subject.proto)
-    unsorted = complaint is not None and "topologically sorted" in complaint
+    said = None if subject.proto is None else complaint(subject.proto)
+    unsorted = said is not None and "topologically sorted" in said
     if unsorted:
         yield Fault("unsorted-nodes", "", "a node comes before one whose result it reads")
     if unsorted or subject.proto is None:
-        complaint = _complaint(model_to_proto(model, lambda _, message: leave_out(message)))
-    if complaint:
-        yield Fault("invalid-graph", node_named_in(complaint, model), complaint)
+        said = complaint(without_weights(model))
+    if said:
+        yield Fault("invalid-graph", node_named_in(said, model), said)
         return
     for node in model.graph.nodes:
         if node.must_fail:
@@ -69,24 +63,3 @@ def _is_stale(value: Value, declared: ValueInfoProto) -> bool:
     return contradicts(claim) or any(
         dim.dim_value > 0 and not isinstance(size, int) and str(size) != "?" for size, dim in sizes
     )
-
-
-def _complaint(proto: ModelProto) -> str | None:
-    checker = _native_onnx().checker
-    try:
-        checker.check_model(proto.SerializeToString())
-    except (checker.ValidationError, ValueError, RuntimeError) as error:
-        return " ".join(str(error).replace("==> Context:", "").split())
-    return None
-
-
-def _native_onnx() -> ModuleType:
-    """onnx's compiled part alone: `import onnx` takes longer than all of these checks."""
-    if _NATIVE not in sys.modules:
-        package = importlib.util.find_spec("onnx")
-        spec = package and PathFinder.find_spec(_NATIVE, package.submodule_search_locations)
-        assert spec is not None and spec.loader is not None
-        # It can be loaded only once, so a later `import onnx` must find it.
-        sys.modules[_NATIVE] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[_NATIVE])
-    return sys.modules[_NATIVE]

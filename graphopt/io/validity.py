@@ -1,0 +1,54 @@
+"""Asks onnx's checker about a model, without the model's weights."""
+
+import importlib.util
+import sys
+from importlib.machinery import PathFinder
+from types import ModuleType
+
+from graphopt.io.reading import Source, read_model
+from graphopt.ir.graph import Model
+from graphopt.ir.proto import ModelProto, TensorProto
+from graphopt.ir.to_proto import model_to_proto
+
+_NATIVE = "onnx.onnx_cpp2py_export"
+
+
+def diagnose(source: Source) -> str | None:
+    """After an unforeseen exception: the fault of the model that explains it, if there is one."""
+    try:
+        said = complaint(without_weights(read_model(source)))
+    except Exception:  # most likely the same one again
+        return None
+    return said and f"invalid model: {said}"
+
+
+def complaint(proto: ModelProto) -> str | None:
+    checker = _native_onnx().checker
+    try:
+        checker.check_model(proto.SerializeToString())
+    except (checker.ValidationError, ValueError, RuntimeError) as error:
+        return " ".join(str(error).replace("==> Context:", "").split())
+    return None
+
+
+def without_weights(model: Model) -> ModelProto:
+    return model_to_proto(model, lambda _, message: leave_out(message))
+
+
+def leave_out(message: TensorProto) -> None:
+    """To onnx's checker, a location that starts with # is data held elsewhere in memory."""
+    message.data_location = TensorProto.EXTERNAL
+    del message.external_data[:]
+    message.external_data.add(key="location", value="#weights")
+
+
+def _native_onnx() -> ModuleType:
+    """onnx's compiled part alone: `import onnx` takes longer than checking most models."""
+    if _NATIVE not in sys.modules:
+        package = importlib.util.find_spec("onnx")
+        spec = package and PathFinder.find_spec(_NATIVE, package.submodule_search_locations)
+        assert spec is not None and spec.loader is not None
+        # It can be loaded only once, so a later `import onnx` must find it.
+        sys.modules[_NATIVE] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[_NATIVE])
+    return sys.modules[_NATIVE]
