@@ -69,7 +69,7 @@ class Call:
         return self.taken[slot]
 
     def all(self, slot: str, kind: type[B]) -> list[B]:
-        found = [each for each in self.bindings(slot) if isinstance(each, kind)]
+        found: list[B] = [each for each in self.bindings(slot) if isinstance(each, kind)]
         if len(found) != len(self.bindings(slot)):
             raise GraphoptError(f"the input {slot} is the wrong kind of variable")
         return found
@@ -182,7 +182,7 @@ class Call:
         if self.is_fixed(name, *slots):
             (number,) = self.numbers(name, default, *slots)
             return self._build.literal(number, dtype)
-        (tensor,) = self._tensors(name, slots) or ()
+        (tensor,) = self._tensors(name, slots) or []
         return self._build.cast(self._build.scalar(tensor), dtype)
 
     def ignore(self, *names: str) -> None:

@@ -72,7 +72,7 @@ class Carried(NamedTuple):
         if isinstance(binding, Dense):
             return cls(form_of(binding), False)
         if isinstance(binding, TensorArray):
-            return binding.entry and cls(binding.entry, True)
+            return None if binding.entry is None else cls(binding.entry, True)
         if binding is not None:
             raise GraphoptError("a rank table or its steps can't leave the block that makes them")
         return None

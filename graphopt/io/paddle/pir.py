@@ -95,8 +95,9 @@ class _Reader:
             return [Operator("feed", {}, {"Out": [name]}, {"col": 0})]
         if kind == "fetch":
             (name,) = self._define(entry["O"][0], attrs["name"], exact=True)
-            self.variables[name].shape = self.variables[given[0]].shape
-            return [assignment(*given, name), Operator("fetch", {"X": [name]}, {}, attrs)]
+            (source,) = given
+            self.variables[name].shape = self.variables[source].shape
+            return [assignment(source, name), Operator("fetch", {"X": [name]}, {}, attrs)]
         if entry["#"] in ("0.combine", "0.split", "0.slice"):
             parts = [[name] for name in given[attrs.get("index", 0) :]]
             for output, names in zip(
@@ -118,7 +119,8 @@ class _Reader:
     ) -> list[Operator]:
         # These two take the tensor that they overwrite as an extra input.
         if kind == "assign_out":
-            return [assignment(*inputs[0], name) for name in (*inputs[1], *outputs[0])]
+            (source,) = inputs[0]
+            return [assignment(source, name) for name in (*inputs[1], *outputs[0])]
         if kind == "assign_value":
             inputs = []
         if kind not in SIGNATURES:

@@ -138,7 +138,7 @@ array_write = write_to_array Array X I -> Out
 array_to_tensor = tensor_array_to_tensor X -> Out
 """
 # Attributes that the name implies.
-IMPLIED = {"tril": {"lower": True}, "shape64": {"dtype": 3}}
+IMPLIED: dict[str, dict[str, object]] = {"tril": {"lower": True}, "shape64": {"dtype": 3}}
 
 
 class Signature(NamedTuple):

@@ -46,7 +46,7 @@ def _join_branches(operators: list[Operator]) -> list[Operator]:
     """`if p: a`, `q = not p`, `if q: b` is one `if`, and so are the select_inputs after it."""
     joined: list[Operator] = []
     for operator in operators:
-        if len(joined) >= 2 and _is_else(*joined[-2:], operator):
+        if len(joined) >= 2 and _is_else(joined[-2], joined[-1], operator):
             joined[-2].blocks[1] = operator.blocks[0]
         elif not (operator.type == "select_input" and _select_within(joined, operator)):
             joined.append(operator)

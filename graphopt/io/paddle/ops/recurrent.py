@@ -144,8 +144,8 @@ def padded_rnn(op: Call, b: Emitter) -> Result:
         first, first_bias = 2 * sides * layer, 2 * sides * (layers + layer)
         biases = b.Concat(stacked(first_bias), stacked(first_bias + 1), axis=1)
         starts = [b.cut(state, sides * layer, sides * (layer + 1)) for state in states]
-        inputs = [x, stacked(first), stacked(first + 1), biases]
-        inputs += [counts and b.cast(counts, dtypes.INT32), *starts]
+        steps = counts and b.cast(counts, dtypes.INT32)
+        inputs = [x, stacked(first), stacked(first + 1), biases, steps, *starts]
         x, *final = b.node(op_type, inputs, attrs, outputs=1 + len(states)).outputs
         x = b.Reshape(b.Transpose(x, perm=[0, 2, 1, 3]), shape=[0, 0, sides * width])
         finals.append(final)
