@@ -1,5 +1,7 @@
 """Models as ONNX text, and the one way that tests check a rewrite in onnxruntime."""
 
+import json
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -7,6 +9,7 @@ from collections import Counter
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 
 from graphopt.io import read_model
 from graphopt.ir.log import Log
@@ -26,6 +29,33 @@ def parse(text, opset=18, **weights):
         if isinstance(given, tuple):
             given = rng.uniform(0.5, 1.5, given).astype(np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(given), name))
+    return model
+
+
+_NUMBER = r"-?[\d.]+(?:e-?\d+)?|-?Infinity|NaN|true|false"
+_LIST = r"\[(?:[^][]|\[(?:[^][]|\[[^][]*\])*\])*\]"
+# An attribute or a type comes first, so that its numbers stay.
+_LITERAL = re.compile(rf"[\w=] ?{_LIST}|(?<=[(,]) ?({_LIST}|{_NUMBER})(?=[,)])")
+
+
+def sketch(inputs, body, outputs="y", opset=18, floats=np.float32, **weights):
+    """A model whose operands may be literals, as in `Reshape(x, [0, -1])` or `Mul(x, 0.5)`."""
+
+    def name_literal(found):
+        if found[1] is None:
+            return found[0]
+        array, name = np.array(json.loads(found[1])), f"literal{len(weights)}"
+        weights[name] = array.astype(floats) if array.dtype.kind == "f" else array
+        return name
+
+    text = f"g ({inputs}) => ({outputs}) {{ {_LITERAL.sub(name_literal, body)} }}"
+    model = parse(text, opset, **weights)
+    results = run(model, make_feeds(model))
+    for value in model.graph.output:
+        kind = onnx.helper.np_dtype_to_tensor_dtype(results[value.name].dtype)
+        value.type.CopyFrom(
+            onnx.helper.make_tensor_type_proto(kind, [None] * results[value.name].ndim)
+        )
     return model
 
 
@@ -140,6 +170,17 @@ def check_unchanged(model, feeds=(), **options):
     """A near miss: the same operators must remain."""
     before = parse(model) if isinstance(model, str) else model
     return check_rewrite(before, " ".join(ops(before)), feeds, **options)
+
+
+def check_case(inputs, body, expected=None, keywords=None, **options):
+    """A row of a table of cases. Without expected operators, it is a near miss."""
+    model = sketch(inputs, body, **(keywords or {}))
+    return check_rewrite(model, " ".join(ops(model)) if expected is None else expected, **options)
+
+
+def cases(*rows):
+    """Makes a test of rows for `check_case`: inputs, body, expected operators, and keywords."""
+    return pytest.mark.parametrize("case", rows, ids=lambda row: " ".join(row[1].split())[:70])
 
 
 def graphopt(*arguments, expect=0, **keywords):

@@ -125,7 +125,8 @@ def normalization(g):
 
 def group_normalization(g):
     groups = g.choice([1, 2, 3])
-    x = g.input([g.choice([2, "N"]), 6, g.choice([3, "K"]), 2])
+    height = 3 if g.float == F16 else g.choice([3, "K"])  # an empty one crashes onnxruntime
+    x = g.input([g.choice([2, "N"]), 6, height, 2])
     grouped = g.op("Reshape", x, [0, groups, -1])
     y = g.op("InstanceNormalization", grouped, g.weight([groups]), g.weight([groups]), epsilon=0.1)
     affine(g, g.op("Reshape", y, g.op("Shape", x)))

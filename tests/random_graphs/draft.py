@@ -5,7 +5,7 @@ it swaps operands, changes operators and constants, and shares or exposes interi
 """
 
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -245,9 +245,6 @@ class Draft:
         names = dict.fromkeys(name for inner in nested for name in inner.input)
         reads = [self.samples[name] for name in names if name and name not in own]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
-        if node.op_type == "InstanceNormalization":
-            # onnxruntime's crashes on an empty input.
-            reads = [replace(each, arrays=list(map(_unless_empty, each.arrays))) for each in reads]
         try:
             runner = session(self._model([node], [each.declaration() for each in reads], outputs))
         except Exception as error:
@@ -268,10 +265,6 @@ class Draft:
 
 def all_nodes_of(nodes):
     return all_nodes(helper.make_graph(nodes, "", [], []))
-
-
-def _unless_empty(array):
-    return array if array is not None and array.size else None
 
 
 def _try(runner, feeds):

@@ -39,12 +39,11 @@ def separate_gather(node: Node, build: Builder) -> Value | None:
 
 def _varies_along(part: Value, grid: dims.Shape) -> tuple[Value, int] | None:
     """The indices that were expanded over the grid, and the one axis that they run along."""
-    spread = viewed(part)
-    expand = None if spread is None or spread.shape != grid else spread.made_by("Expand")
+    spread = viewed(part) or part
+    expand = spread.made_by("Expand") if spread.shape in (grid, part.shape) else None
     if expand is None or expand.inputs[0].shape is None or part.shape != (*grid, 1):
         return None
-    sizes = padded(expand.inputs[0].shape, len(grid))
+    sizes = padded(expand.inputs[0].shape, spread.rank or 0)
     axes = [axis for axis, size in enumerate(sizes) if size != 1]
-    return (
-        (expand.inputs[0], axes[0]) if len(axes) == 1 and sizes[axes[0]] == grid[axes[0]] else None
-    )
+    along_one = len(axes) == 1 and sizes[axes[0]] == part.shape[axes[0]]
+    return (expand.inputs[0], axes[0]) if along_one else None

@@ -99,6 +99,8 @@ def fuse_normalization(node: Node, build: Builder) -> Mapping[Value, Value] | No
     fixed = dims.static(shape[axis] for axis in axes) is not None and 0 not in shape
     layered = fixed and build.opset >= (17 if found.centred else 23)
     spatial = found.centred and axes == list(range(2, len(shape))) and isinstance(shape[1], int)
+    # In float16, onnxruntime's InstanceNormalization crashes on an empty image.
+    spatial = spatial and (x.dtype == dtypes.FLOAT or all(map(dims.positive, shape[2:])))
     trailing = axes == list(range(len(shape) - len(axes), len(shape)))
     if layered and trailing and not (spatial and _gain(last, shape, [1], "Mul")):
         return _build(build, found, x, last, axes)

@@ -110,6 +110,11 @@ class _Spelling:
         whole = self._in_one_node(numbers, shape)
         if whole is not None or len(numbers) < 2:
             return whole
+        for tensor in self._lasting(("size", numbers[0])):
+            sizes = tensor.shape or ()
+            if all(not isinstance(number, int) and number in sizes for number in numbers):
+                places = self.build.ints([sizes.index(number) for number in numbers])
+                return self.build.Gather(self.build.Shape(tensor), places)
         parts: list[Value | None] = []
         for fixed, group in groupby(numbers, lambda number: isinstance(number, int)):
             run = tuple(group)

@@ -6,6 +6,8 @@ import pytest
 from graphopt.cli import app
 from tests.harness import parse
 
+pytest_plugins = ["tests.rule_coverage"]
+
 
 @pytest.fixture
 def command(capsys, tmp_path, monkeypatch):

@@ -1,0 +1,106 @@
+"""Patterns become standard operators, however they are spelled."""
+
+import numpy as np
+import pytest
+
+from tests.harness import cases, check_case, check_rewrite, check_unchanged, sketch
+
+X = "float[N,4] x"
+NEW = {"opset": 23}
+ERF = "a = Div(x, 1.4142135) e = Erf(a) p = Add(e, 1.0) m = Mul(x, p) y = Mul(m, 0.5)"
+TANH = """c = Pow(x, 3.0) k = Mul(c, 0.044715) s = Add(x, k) a = Mul(s, 0.79788456) e = Tanh(a)
+    p = Add(1.0, e) h = Mul(0.5, x) y = Mul(h, p)"""
+SWISH = "a = Add(x, 3.0) c = Clip(a, 0.0, 6.0) m = Mul(x, c) y = Div(m, 6.0)"
+
+
+@cases(
+    (X, ERF, "Gelu", NEW),
+    (
+        X,
+        "a = Mul(0.70710678, x) e = Erf(a) h = Mul(e, 0.5) p = Add(h, 0.5) y = Mul(p, x)",
+        "Gelu",
+        NEW,
+    ),
+    (X, TANH, "Gelu", NEW),
+    (X, ERF),
+    (X, ERF.replace("1.4142135", "1.41"), None, NEW),
+    (X, ERF.replace("e, 1.0", "e, 1.5"), None, NEW),
+    (X + ", float[4] z", ERF.replace("x, p", "z, p"), None, NEW),
+    (X, TANH.replace("3.0", "2.0"), None, NEW),
+    ("double[N] x", TANH, None, NEW | {"floats": np.float64}),
+    (X, SWISH, "HardSwish"),
+    (X, SWISH, "HardSigmoid Mul", {"opset": 13}),
+    (X, SWISH.replace("3.0", "2.0"), "HardSigmoid Mul"),
+    (X, SWISH.replace("0.0", "-1.0")),
+    (X, "a = Mul(x, 0.2) b = Add(a, 0.5) y = Clip(b, 0.0, 1.0)", "HardSigmoid"),
+    (X, "a = Softplus(x) t = Tanh(a) y = Mul(t, x)", "Mish"),
+    (X, "a = Softplus(x) t = Tanh(a) y = Mul(t, a)"),
+    (X, "a = Mul(x, 0.1) y = Max(a, x)", "LeakyRelu"),
+    (X, "a = Mul(x, 2.0) y = Max(a, x)"),
+)
+def test_activations(case):
+    check_case(*case)
+
+
+def normalized(axes="[-1]", variance_axes=None, centred=True, gain="g"):
+    deviation = f"m = ReduceMean(x, {axes}) d = Sub(x, m)" if centred else "d = Identity(x)"
+    return f"""{deviation} q = Pow(d, 2.0) v = ReduceMean(q, {variance_axes or axes})
+        e = Add(v, 0.01) r = Sqrt(e) n = Div(d, r) y = Mul(n, {gain})"""
+
+
+GAIN = {"g": (4,)}
+CHANNELS = {"g": (2, 1, 1)}
+RMS = "q = Mul(x, x) v = ReduceMean(q, [1]) e = Add(0.01, v) r = Sqrt(e) i = Reciprocal(r) y = Mul(i, x)"
+GROUPS = """a = Reshape(x, [0, 2, -1]) n = InstanceNormalization(a, [1.0, 1.0], [0.0, 0.0])
+    s = Shape(x) r = Reshape(n, s) y = Mul(r, g)"""
+
+
+@cases(
+    (X, normalized(), "LayerNormalization", GAIN),
+    (X, normalized(variance_axes="[0]"), None, GAIN),
+    (X, normalized().replace("2.0", "4.0"), None, GAIN),
+    ("float[N,W] x", normalized(gain="2.0")),
+    (X, normalized(centred=False), "RMSNormalization", GAIN | NEW),
+    (X, RMS, "RMSNormalization", NEW),
+    (X, RMS),
+    ("float[N,2,H,W] x", normalized("[2, 3]"), "InstanceNormalization", CHANNELS),
+    ("float[2,4,3,3] x", GROUPS, "GroupNormalization", {"g": (4, 1, 1), "opset": 21}),
+    (
+        "float[N,4,3,3] x",
+        GROUPS.replace("-1", "18"),
+        "Reshape InstanceNormalization Reshape Mul",
+        {"g": (4, 1, 1), "opset": 21},
+    ),
+)
+def test_normalization(case):
+    check_case(*case)
+
+
+def test_half_precision_goes_through_float32():
+    body = f"x = Cast<to=1>(h) {RMS.replace('y =', 'z =')} y = Cast<to=10>(z)"
+    check_rewrite(sketch("float16[N,4] h", body, **NEW), "RMSNormalization")
+
+
+def test_no_instance_normalization_where_an_empty_image_would_crash_it():
+    model = sketch("float16[1,2,H,3] x", normalized("[2, 3]", gain="2.0"), floats=np.float16)
+    check_unchanged(model)
+
+
+@cases(
+    (X, "a = Slice(x, [0], [1], [1]) b = Slice(x, [1], [9], [-1]) y = Max(a, b)", "Split Max"),
+    (X, "a = Slice(x, [0], [1], [1]) b = Slice(x, [2], [9], [1]) y = Max(a, b)"),
+    (X, "a = Slice(x, [0], [1], [0]) b = Slice(x, [1], [9], [0]) y = Max(a, b)"),
+)
+def test_splits(case):
+    check_case(*case)
+
+
+STAYS = "Unsqueeze Expand Expand Unsqueeze Concat GatherND"
+
+
+@pytest.mark.parametrize(("order", "expected"), [("p, q", "Gather Gather"), ("q, p", STAYS)])
+def test_a_grid_of_indices(order, expected):
+    body = f"""r = Unsqueeze(i, [1]) a = Expand(r, [2, 3]) p = Unsqueeze(a, [-1])
+        b = Expand(j, [2, 3]) q = Unsqueeze(b, [-1]) k = Concat<axis=-1>({order})
+        y = GatherND(x, k)"""
+    check_case("float[4,4] x, int64[2] i, int64[3] j", body, expected)
