@@ -11,7 +11,7 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.tensor import Array
-from graphopt.passes.variable_format.versioned import dumps, list_of, reading, typed
+from graphopt.ir.versioned import dumps, list_of, reading, typed
 
 KEY = "graphopt.split"
 VERSION = 1  # of this metadata, and of the stores

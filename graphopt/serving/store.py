@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from graphopt.errors import GraphoptError
 from graphopt.ir.tensor import Array
-from graphopt.passes.variable_format.versioned import dumps, reading
+from graphopt.ir.versioned import dumps, reading
 from graphopt.serving.manifest import VERSION, StoredTable, digest_of, sample_ids
 
 

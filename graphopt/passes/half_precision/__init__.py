@@ -1,10 +1,9 @@
 """`--dtype fp16`: float16 weights and arithmetic behind the same interface."""
 
-import json
-
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.versioned import dumps, reading
 from graphopt.options import Options
 from graphopt.passes.half_precision.narrowing import narrow
 
@@ -21,15 +20,12 @@ def convert(rewriter: Rewriter, options: Options) -> None:
     rewriter.refresh()
     narrow(rewriter)
     if len(rewriter.log.edits) > edits:
-        rewriter.model.set_metadata(_MARK, json.dumps({"version": _MARK_VERSION, "dtype": "fp16"}))
+        rewriter.model.set_metadata(_MARK, dumps(_MARK_VERSION, dtype="fp16"))
 
 
 def _is_marked(model: Model) -> bool:
     text = model.metadata(_MARK)
-    try:
-        is_newer = text is not None and json.loads(text)["version"] > _MARK_VERSION
-    except (ValueError, KeyError, TypeError) as error:
-        raise GraphoptError(f"the metadata {_MARK} is damaged") from error
-    if is_newer:
-        raise GraphoptError(f"the metadata {_MARK} was written by a newer graphopt")
-    return text is not None
+    if text is None:
+        return False
+    with reading(text, _MARK_VERSION, f"the metadata {_MARK}"):
+        return True

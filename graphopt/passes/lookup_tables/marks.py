@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from graphopt.ir.graph import Model
-from graphopt.passes.variable_format.versioned import dumps, list_of, reading, typed
+from graphopt.ir.versioned import dumps, list_of, reading, typed
 
 KEY = "graphopt.tables"
 VERSION = 1

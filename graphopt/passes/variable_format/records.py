@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypedDict, TypeVar
 
 from graphopt.ir.graph import Model
+from graphopt.ir.versioned import dumps, list_of, reading, typed
 from graphopt.passes import Remarks
-from graphopt.passes.variable_format.versioned import dumps, list_of, reading, typed
 
 _VARIABLES = "graphopt.variables"
 _INTERFACE = "graphopt.layouts"
