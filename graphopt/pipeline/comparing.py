@@ -31,5 +31,15 @@ def read_runnable(source: Source) -> Model:
     """A Paddle program comes as its plain conversion."""
     model = read_model(source)
     if model.from_paddle:
+        imported = set(model.names)
         plain_conversion(model)
+        _set_apart(model, imported)
     return model
+
+
+def _set_apart(model: Model, imported: set[str]) -> None:
+    """Another run of the passes makes up the same names, for values that mean something else."""
+    interface = {*model.graph.inputs, *model.graph.outputs}
+    for value in (value for graph in model.graphs() for value in graph.values()):
+        if value.name not in imported and value not in interface:
+            value.name = model.fresh_name(f"plain.{value.name}")

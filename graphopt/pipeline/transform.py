@@ -8,10 +8,10 @@ from graphopt.io import write_model
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.table_marks import read_marks
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks, half_precision, opset, specialize
 from graphopt.passes.lookup_tables import mark_distributed
-from graphopt.passes.lookup_tables.marks import read_marks
 from graphopt.passes.lower_cond import lower_rowwise
 from graphopt.passes.momentum_inputs import as_step
 from graphopt.passes.variable_format import change_layouts

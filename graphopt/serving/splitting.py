@@ -7,11 +7,12 @@ from pathlib import Path
 
 from graphopt.errors import GraphoptError, about
 from graphopt.io import read_model, stage_model
+from graphopt.ir import table_marks
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array
 from graphopt.options import StrPath
-from graphopt.passes.lookup_tables import Table, find_tables, marks
+from graphopt.passes.lookup_tables import Table, find_tables
 from graphopt.passes.lookup_tables.distribution import describe_reader, table_named
 from graphopt.pipeline.transform import plain_conversion
 from graphopt.serving import manifest
@@ -124,8 +125,8 @@ def _move_out(tables: list[Table], rewriter: Rewriter) -> list[tuple[StoredTable
     plan_stages(model, ports)  # what a session could not run is refused now
     stored = [(StoredTable.of(name, rows), rows) for name, rows in arrays]
     Manifest([table for table, _ in stored], ports, outputs).write(model)
-    if model.metadata(marks.KEY) is not None:
-        marks.write_marks(model, marks.Marks())
+    if model.metadata(table_marks.KEY) is not None:
+        table_marks.write_marks(model, table_marks.Marks())
     return stored
 
 

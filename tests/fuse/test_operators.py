@@ -50,7 +50,8 @@ def normalized(axes="[-1]", variance_axes=None, centred=True, gain="g"):
 
 GAIN = {"g": (4,)}
 CHANNELS = {"g": (2, 1, 1)}
-RMS = "q = Mul(x, x) v = ReduceMean(q, [1]) e = Add(0.01, v) r = Sqrt(e) i = Reciprocal(r) y = Mul(i, x)"
+RMS = """q = Mul(x, x) v = ReduceMean(q, [1]) e = Add(0.01, v) r = Sqrt(e) i = Reciprocal(r)
+    y = Mul(i, x)"""
 GROUPS = """a = Reshape(x, [0, 2, -1]) n = InstanceNormalization(a, [1.0, 1.0], [0.0, 0.0])
     s = Shape(x) r = Reshape(n, s) y = Mul(r, g)"""
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 from pathlib import Path
@@ -66,7 +67,7 @@ def test_no_graph_is_too_deep():
     names = ["x", *(f"v{index}" for index in range(5000)), "y"]
     model = harness.parse("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     del model.graph.node[:]
-    links = [helper.make_node("Cos", [a], [b]) for a, b in zip(names, names[1:], strict=False)]
+    links = [helper.make_node("Cos", [a], [b]) for a, b in itertools.pairwise(names)]
     model.graph.node.extend(reversed(links))
     assert graphopt.optimize(model, verify=False).report.after.nodes == 5001
 

@@ -7,7 +7,7 @@ from graphopt.errors import GraphoptError
 from graphopt.io.paddle.bindings import Binding, Dense, Lod
 from graphopt.io.paddle.emitter import Emitter, known
 from graphopt.io.paddle.hints import is_harmless
-from graphopt.io.paddle.program import Operator, Reference, element_type
+from graphopt.io.paddle.program import Operator, Reference, Variable, element_type
 from graphopt.ir.graph import Value
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class Call:
 
     def __init__(self, operator: Operator, converter: "Converter") -> None:
         self.operator, self.converter, self.type = operator, converter, operator.type
+        self.version = converter.program.version
         self.taken: dict[str, list[Binding]] = {}
         self._seen: set[str] = set()
         self._build = converter.build
@@ -113,8 +114,10 @@ class Call:
     def output_count(self, slot: str = "Out") -> int:
         return len(self.operator.outputs[slot])
 
-    def declared_shape(self, slot: str = "Out") -> tuple[int, ...]:
-        return self.converter.program.variables[self.operator.outputs[slot][0]].shape
+    def declared(self, slot: str = "Out") -> Variable:
+        """The first variable of an input or output slot."""
+        names = self.operator.inputs | self.operator.outputs
+        return self.converter.program.variables[names[slot][0]]
 
     def has(self, name: str, *slots: str) -> bool:
         """Whether it is given, and not as an empty list."""

@@ -1,6 +1,5 @@
 """A program becomes a model: feeds, parameters and state in; fetches and the next state out."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +18,7 @@ from graphopt.io.paddle.structure import restructure
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Model, Value
 from graphopt.ir.proto import ModelProto, ValueInfoProto
+from graphopt.ir.table_marks import Marks, write_marks
 from graphopt.ir.tensor import Tensor
 from graphopt.ir.to_proto import type_of
 
@@ -151,10 +151,9 @@ def _declaration(value: Value) -> ValueInfoProto:
 def _mark_tables(model: Model, lookups: Mapping[str, tuple[str, bool]]) -> None:
     distributed = list(dict.fromkeys(table for table, marked in lookups.values() if marked))
     local = [
-        {"table": table, "output": output}
+        (table, output)
         for output, (table, marked) in lookups.items()
         if table in distributed and not marked
     ]
     if distributed:
-        marks = {"version": 1, "distributed": distributed, "local": local}
-        model.set_metadata("graphopt.tables", json.dumps(marks))
+        write_marks(model, Marks(distributed, local))

@@ -8,6 +8,7 @@ op_role op_role_var op_namescope op_device force_cpu place place_type name struc
 stop_gradient persistable is_test use_cudnn use_mkldnn use_onednn mkldnn_data_type
 onednn_data_type use_quantizer use_addto workspace_size_MB exhaustive_search force_fp32_output
 skip_eager_deletion_vars with_quant_attr out_threshold skip_quant
+@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@
 Scale_in Scale_out Scale_x Scale_y Scale_weights Scale_in_eltwise scale_x scale_y scale_out
 """
 HINTS = frozenset(_HINTS.split())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphopt.io.paddle.bindings import Dense
-from graphopt.io.paddle.emitter import Emitter, Size
+from graphopt.io.paddle.emitter import Emitter, Size, lowest
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 
@@ -41,6 +41,13 @@ def places(b: Emitter, offsets: Value) -> tuple[Value, Value]:
     """For each item, its sequence and its position there."""
     owner = owners(b, offsets)
     return owner, b.Sub(b.count_to(b.size(owner, 0)), b.Gather(offsets, owner))
+
+
+def combine(b: Emitter, x: Value, offsets: Value, reduction: str) -> Value:
+    """One row for each sequence: the sum of its rows, or their maximum."""
+    start = 0 if reduction == "add" else lowest(x.dtype)
+    target = b.full(start, x.dtype, b.size(starts(b, offsets), 0), *b.sizes(x, 1))
+    return b.scatter_rows(target, owners(b, offsets), x, reduction)
 
 
 def spans(b: Emitter, firsts: Value, counts: Value) -> tuple[Value, Value]:

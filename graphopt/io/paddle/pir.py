@@ -35,8 +35,11 @@ _DTYPES = {
     24: "c128 complex128",
 }
 _CODES = {name: code for code, names in _DTYPES.items() for name in names.split()}
+_KINDS = {"t_dtensor": DENSE, "t_dense_tensor_array": ARRAY}
 _NON_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
 _ABSENT = 0  # the id of an omitted input
+# The input that an in-place variant overwrites with its first output, where that is not the first.
+_OVERWRITTEN = {"assign_out": 1, "array_write": None, "batch_norm": None, "rnn": None}
 
 
 def parse_pir(data: bytes) -> Program:
@@ -48,7 +51,7 @@ def parse_pir(data: bytes) -> Program:
         raise GraphoptError("not a Paddle program")
     reader = _Reader()
     operators = reader.operators(_only_block(document["program"]["regions"][0])["ops"])
-    return Program(Block(operators), reader.variables, 3)
+    return Program(Block(operators), reader.variables, (3, 0))
 
 
 def _only_block(region: Json) -> Json:
@@ -59,6 +62,11 @@ def _only_block(region: Json) -> Json:
 def _kind(entry: Json) -> str:
     """Without the dialect's number in front."""
     return str(entry["#"]).rpartition(".")[2]
+
+
+def _id(value: Json) -> Any:
+    """The argument of a block has its id under another key."""
+    return value.get("%", value.get("#"))
 
 
 def _attribute(entry: Json) -> Any:
@@ -76,6 +84,7 @@ class _Reader:
     def __init__(self) -> None:
         self.variables: dict[str, Variable] = {}
         self.names: dict[int, list[str]] = {_ABSENT: []}  # a value may be a list of tensors
+        self.storage: dict[str, list[str]] = {}  # the variables that are one tensor
 
     def operators(self, entries: list[Json]) -> list[Operator]:
         return [operator for entry in entries for operator in self._translate(entry)]
@@ -105,22 +114,31 @@ class _Reader:
             ):
                 self.names[output["%"]] = names
             return []
+        if kind == "while":
+            return self._loop(entry, given)
         outputs = [self._define(each, kind) for each in entry["O"]]
-        results = [name for names in outputs for name in names]
         if kind == "if":
+            results = [name for names in outputs for name in names]
             blocks = [self._block(_only_block(region), results) for region in entry["regions"]]
             return [Operator("if", {"Cond": given}, {}, {}, blocks)]
-        if kind == "while":
-            return self._loop(_only_block(entry["regions"][0]), given, results)
-        return self._plain(entry, kind, inputs, outputs, attrs)
+        operators = self._plain(entry, kind, inputs, outputs, attrs)
+        place = _OVERWRITTEN.get(kind, 0) if _kind(entry).endswith("_") else None
+        if place is not None and kind in (*SIGNATURES, "assign_out"):
+            operators += self._overwrite(*inputs[place], *outputs[0])
+        return operators
+
+    def _overwrite(self, target: str, result: str) -> list[Operator]:
+        """Whoever reads the target later, as the next pass of a loop does, sees the result."""
+        sharing = self.storage[result] = self.storage.setdefault(target, [target])
+        sharing.append(result)
+        return [assignment(result, name) for name in sharing[:-1]]
 
     def _plain(
         self, entry: Json, kind: str, inputs: list[list[str]], outputs: list[list[str]], attrs: Json
     ) -> list[Operator]:
         # These two take the tensor that they overwrite as an extra input.
         if kind == "assign_out":
-            (source,) = inputs[0]
-            return [assignment(source, name) for name in (*inputs[1], *outputs[0])]
+            return [assignment(*inputs[0], *outputs[0])]
         if kind == "assign_value":
             inputs = []
         if kind not in SIGNATURES:
@@ -148,27 +166,36 @@ class _Reader:
         operators += [assignment(*pair) for pair in zip(sources, targets, strict=True)]
         return Block(operators, frozenset([*own, *list(self.variables)[before:]]))
 
-    def _loop(self, block: Json, given: list[str], results: list[str]) -> list[Operator]:
+    def _loop(self, entry: Json, given: list[str]) -> list[Operator]:
         """The results carry the state. The body copies them first, so its yields can't clash."""
-        condition = self._fresh("condition")
+        block, condition = _only_block(entry["regions"][0]), self._fresh("condition")
         self.variables[condition] = Variable(condition, dtype=0)
-        arguments = [name for each in block["args"] for name in self._define(each, "argument")]
-        body = self._block(block, [condition, *results], tuple(arguments))
+        results = self._carriers(entry["O"], given[1:], "while")
+        arguments = self._carriers(block["args"], given[1:], "argument")
+        body = self._block(block, [condition, *results], tuple(set(arguments) - set(given)))
         body.operators[:0] = [assignment(*pair) for pair in zip(results, arguments, strict=True)]
         starts = [assignment(*pair) for pair in zip(given, [condition, *results], strict=True)]
         return [*starts, Operator("while", {"Condition": [condition]}, {}, {}, [body])]
+
+    def _carriers(self, values: list[Json], starts: list[str], stem: str) -> list[str]:
+        """A loop changes an array in place, so that keeps its variable."""
+        for value, start in zip(values, starts, strict=True):
+            if self.variables[start].kind == ARRAY:
+                self.names[_id(value)] = [start]
+            else:
+                self._define(value, stem)
+        return [name for value in values for name in self.names[_id(value)]]
 
     def _define(self, value: Json, stem: str, exact: bool = False) -> list[str]:
         declared = value.get("TT") or {"#": ""}
         types = declared["D"] if _kind(declared) == "t_vec" else [declared]
         names = []
-        for each in [each for each in types if _kind(each).startswith("t_dtensor")]:
-            name = stem if exact else self._fresh(stem)
-            kind = DENSE if _kind(each) == "t_dtensor" else ARRAY
+        for each in [each for each in types if _kind(each) in _KINDS]:
+            name, kind = stem if exact else self._fresh(stem), _KINDS[_kind(each)]
             code = _CODES.get(_kind(each["D"][0]).removeprefix("t_"), -1)
             self.variables[name] = Variable(name, kind, code, tuple(map(int, each["D"][1])))
             names.append(name)
-        self.names[value.get("%", value.get("#"))] = names  # type: ignore[index]
+        self.names[_id(value)] = names
         self.names[_ABSENT] = []
         return names
 

@@ -13,7 +13,7 @@ log2 logsigmoid reciprocal relu relu6 round rsqrt sigmoid sign silu sin sinh sof
 sqrt square swish tan tanh tanh_shrink trunc celu elu selu gelu softplus stanh = * X -> Out
 thresholded_relu logical_not bitwise_not softmax log_softmax assign share_data flip = * X -> Out
 logsumexp p_norm var maxout pixel_shuffle pixel_unshuffle channel_shuffle meshgrid = * X -> Out
-unbind is_empty = * X -> Out
+unbind is_empty logit broadcast_tensors temporal_shift shard_index = * X -> Out
 equal not_equal less_than less_equal greater_than greater_equal elementwise_pow = * X Y -> Out
 logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor bmm dot = * X Y -> Out
 add = elementwise_add X Y -> Out
@@ -41,6 +41,7 @@ scale = * X @scale -> Out
 increment = * X -> Out value=step
 clip = * X @min @max -> Out
 cast = * X -> Out dtype=out_dtype
+lerp = * X Y Weight -> Out
 where = * Condition X Y -> Out
 masked_fill = * X Mask Value -> Out
 full = fill_constant -> Out
@@ -108,6 +109,8 @@ topk = top_k_v2 X @k -> Out Indices
 argsort = * X -> Out Indices
 cumsum = * X @axis -> Out
 matmul = matmul_v2 X Y -> Out transpose_x=trans_x transpose_y=trans_y
+mv = * X Vec -> Out
+bilinear = bilinear_tensor_product X Y Weight Bias -> Out
 linear_v2 = * X W Bias -> Out
 addmm = * Input X Y -> Out alpha=Alpha beta=Beta
 einsum = * Operands -> Out
@@ -123,6 +126,10 @@ trilinear_interp = trilinear_interp_v2 X OutSize SizeTensor Scale -> Out data_fo
 bicubic_interp = bicubic_interp_v2 X OutSize SizeTensor Scale -> Out data_format=data_layout
 grid_sample = grid_sampler X Grid -> Output
 affine_grid = * Theta @output_shape -> Output
+prior_box = * Input Image -> Boxes Variances
+box_coder = * PriorBox PriorBoxVar TargetBox -> OutputBox
+yolo_box = * X ImgSize -> Boxes Scores
+roi_align = * X ROIs RoisNum -> Out
 batch_norm = * X Mean Variance Scale Bias -> Y data_format=data_layout
 layer_norm instance_norm = * X Scale Bias -> Y
 group_norm = * X Scale Bias -> Y data_format=data_layout
@@ -131,6 +138,13 @@ dropout = * X Seed @dropout_prob -> Out mode=dropout_implementation
 rnn = * Input PreState WeightList SequenceLength DropoutState -> Out DropoutState State
 sequence_pool = * X -> Out
 cross_entropy_with_softmax = softmax_with_cross_entropy Logits Label -> Softmax Loss
+sigmoid_cross_entropy_with_logits = * X Label pos_weight -> Out
+bce_loss = * X Label -> Out
+huber_loss = * X Y -> Out
+kldiv_loss = * X Target -> Loss
+log_loss = * Predicted Labels -> Loss
+nll_loss = * X Label Weight -> Out
+label_smooth = * X PriorDist -> Out
 create_array = * -> Out
 array_length = lod_array_length X -> Out
 array_read slice_array_dense = read_from_array X I -> Out

@@ -99,7 +99,7 @@ class Block:
 class Program:
     main: Block
     variables: dict[str, Variable]  # of all blocks
-    major_version: int  # of the Paddle that saved it
+    version: tuple[int, ...]  # major and minor, of the Paddle that saved it
 
     def parameters(self) -> list[Variable]:
         """In the order of a combined parameter file."""

@@ -11,7 +11,7 @@ from graphopt.io.paddle.program import Block, Operator, Program, Reference, Vari
 # The fields that we use, as `number name type`; a star marks a repeated one. Enums are read as
 # integers and strings as bytes, so that protobuf drops and rejects nothing.
 _SCHEMA = {
-    "ProgramDesc": "1 blocks BlockDesc*, 4 version Version",
+    "ProgramDesc": "1 blocks BlockDesc*, 4 version Version, 5 operator_versions bytes",
     "Version": "1 number int64",
     "BlockDesc": "3 vars VarDesc*, 4 ops OpDesc*",
     "VarDesc": "1 name bytes, 2 type VarType, 3 persistable bool",
@@ -64,9 +64,14 @@ def parse_program(data: bytes) -> Program:
         raise GraphoptError("no operators: the file is truncated, or not a Paddle program")
     owns = [frozenset(v.name for v in each if not v.persistable) for each in declared]
     variables = {variable.name: variable for each in reversed(declared) for variable in each}
-    # Before 1.6 the version is 0, as it is in a program that Paddle never stamped.
-    major = max(message.version.number // 1_000_000, 1)
-    return Program(_nest(list(map(Block, operators, owns))), variables, major)
+    return Program(_nest(list(map(Block, operators, owns))), variables, _version(message))
+
+
+def _version(message: Any) -> tuple[int, ...]:
+    """It is 0 before 1.6 and in development builds. Operators have versions from 2.0 on."""
+    if message.version.number > 0:
+        return divmod(int(message.version.number) // 1000, 1000)
+    return (2, 0) if message.HasField("operator_versions") else (1, 0)
 
 
 def _nest(blocks: list[Block]) -> Block:

@@ -38,6 +38,8 @@ def _drop_idle_slots(operator: Operator) -> None:
             operator.blocks.append(Block())
     elif operator.type.endswith("batch_norm") and uses_stored_statistics(operator):
         operator.outputs = {"Y": operator.outputs["Y"]}
+    elif operator.type.endswith("batch_norm_grad"):
+        operator.inputs = {"Y@GRAD": operator.inputs["Y@GRAD"]}
     elif operator.type == "feed":
         operator.inputs = {}
 

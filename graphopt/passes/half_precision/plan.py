@@ -3,6 +3,7 @@
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
+from graphopt.ir.table_marks import read_marks
 from graphopt.ir.tensor import LARGE
 from graphopt.passes.half_precision.magnitudes import (
     Magnitudes,
@@ -10,7 +11,6 @@ from graphopt.passes.half_precision.magnitudes import (
     is_delicate,
     is_layer,
 )
-from graphopt.passes.lookup_tables.marks import read_marks
 from graphopt.passes.opset.schemas import formal_at, schema_of
 
 Plan = dict[Node, list[int]]  # for each such node, the places of the inputs that become float16

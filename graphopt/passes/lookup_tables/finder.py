@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
-from graphopt.passes.lookup_tables.marks import read_marks
+from graphopt.ir.table_marks import read_marks
 
 VIEWS = facts.ops_with(Trait.VIEW)
 # What may stand between a table and its Gather.

@@ -188,6 +188,15 @@ def with_item(target, index, value):
     return paddle.static.setitem(target * 1, index, value)
 
 
+def changed_in_place(change):
+    """The changes show through every name of the tensor."""
+    source = x(-2, 3) * 1
+    before = source + 0
+    changed = change(source)
+    paddle.assign(changed + 1, changed)
+    return before, source, changed
+
+
 def listed(*values, dtype="float32"):
     return (L if MAJOR == 1 else paddle).assign(np.array(values, dtype))
 

@@ -43,9 +43,6 @@ def build(text):
 
 def save(folder, results, trains, executor):
     main = fluid.default_main_program()
-    for operator in (op for block in main.blocks for op in block.ops) if MAJOR < 3 else ():
-        # It holds the paths of this machine.
-        operator.desc.remove_attr("op_callstack")
     feeds = [feed.variable for feed in variables.FEEDS]
     if trains:
         (folder / "__model__").write_bytes(main.desc.serialize_to_string())
@@ -56,6 +53,14 @@ def save(folder, results, trains, executor):
         fluid.io.save_inference_model(str(folder), [v.name for v in feeds], results, executor)
     else:
         fluid.save_inference_model(str(folder / "model"), feeds, results, executor)
+
+
+def drop_call_stacks(file):
+    """They hold the author's paths."""
+    program = fluid.Program.parse_from_string(file.read_bytes())
+    for operator in (op for block in program.blocks for op in block.ops):
+        operator.desc.remove_attr("op_callstack")
+    file.write_bytes(program.desc.serialize_to_string())
 
 
 def load(folder, executor):
@@ -93,6 +98,8 @@ def record(text, folder):
     executor, program = fluid.Executor(paddle.fluid.CPUPlace() if MAJOR == 1 else "cpu"), None
     executor.run(fluid.default_startup_program())
     save(folder, results, trains, executor)
+    for file in (*folder.glob("__model__"), *folder.glob("*.pdmodel")):
+        drop_call_stacks(file)
     if trains:
         program = fluid.default_main_program()
         start = state(program)

@@ -30,7 +30,8 @@ def backpropagate(
             varying.update(value for value in node.outputs if value.dtype in dtypes.FLOATS)
     found = {x: g if g.rank == x.rank else b.reshape_like(g, x) for x, g in seeds.items()}
     for node in reversed(nodes):
-        if any(value in found and value in varying for value in node.outputs):
+        # One wanted value may be a copy of another, and must not add its share to that.
+        if any(v in found and v in varying and v not in wanted for v in node.outputs):
             for x, part in _shares(b, node, found, varying):
                 part = _shaped_as(b, part, x)
                 found[x] = b.Add(found[x], part) if x in found else part

@@ -90,6 +90,22 @@ def average_pool(b: Emitter, node: Node, g: Value, _: int) -> Value:
     return _spread(b, g, weights, x, node, fixed_size(x, 1))
 
 
+@derivative("Resize")
+def resize(b: Emitter, node: Node, g: Value, _: int) -> Value:
+    """Resizing an identity matrix shows how much of each element goes where."""
+    x, scales = node.inputs[0], node.input(2)
+    for axis in range(2, rank(x)):
+        count = b.count_to(b.size(x, axis))
+        identity = b.cast(b.Equal(b.Unsqueeze(count, axes=[1]), count), x.dtype)
+        if scales is None:
+            target = [None, b.vector(b.size(g, axis), b.size(x, axis))]
+        else:
+            target = [b.Gather(scales, b.ints([axis, 0]))]
+        shares = b.like(node, [identity, None, *target]).output
+        g = b.move_axis(b.MatMul(b.move_axis(g, axis, -1), shares), -1, axis)
+    return g
+
+
 @derivative("LayerNormalization", "InstanceNormalization", "BatchNormalization")
 def normalization(b: Emitter, node: Node, g: Value, index: int) -> Value:
     x, per_channel = node.inputs[0], node.op != "LayerNormalization"

@@ -9,6 +9,7 @@ from graphopt.io.paddle.ops import (
     control_flow,
     convolution,
     creation,
+    detection,
     images,
     indexing,
     layout,
@@ -20,6 +21,7 @@ from graphopt.io.paddle.ops import (
     reductions,
     rowwise,
     sequences,
+    tables,
 )
 from graphopt.io.paddle.ops.gradient import forward_type, gradient
 from graphopt.io.paddle.program import Program
@@ -30,10 +32,12 @@ FAMILIES = {
     "Making tensors": creation,
     "Shapes": layout,
     "Indexing": indexing,
+    "Lookup tables": tables,
     "Reductions": reductions,
     "Products": products,
     "Convolution and pooling": convolution,
     "Images": images,
+    "Detection": detection,
     "Normalization": normalization,
     "Sequences": sequences,
     "Recurrent layers": recurrent,
@@ -44,13 +48,17 @@ FAMILIES = {
     "Optimizers": optimizers,
 }
 _WITHOUT_GRADIENT = {family.__name__ for family in (arrays, control_flow, rowwise)}
+# Paddle trains with something else than the derivatives of these.
+_ODD_GRADIENTS = ("cvm_grad", "data_norm_grad", "fused_embedding_seq_pool_grad", "group_norm_grad")
 
 
 def converter_for(op_type: str) -> Entry | None:
+    if op_type in CONVERTERS or op_type in _ODD_GRADIENTS:
+        return CONVERTERS.get(op_type)
     forward = CONVERTERS.get(forward_type(op_type) or "")
     if forward is not None and forward.convert.__module__ not in _WITHOUT_GRADIENT:
         return Entry(gradient, "", None)
-    return CONVERTERS.get(op_type)
+    return None
 
 
 def converters_for(program: Program) -> dict[str, Entry]:

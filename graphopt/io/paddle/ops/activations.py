@@ -16,14 +16,12 @@ _SAME_NAME = (
 # Paddle's operator -> ONNX's, and for each attribute ONNX's name and Paddle's default.
 _PLAIN: dict[str, tuple[str, dict[str, tuple[str, float]]]] = {
     **{name: (name.capitalize(), {}) for name in _SAME_NAME.split()},
-    "logical_not": ("Not", {}),
     "isnan_v2": ("IsNaN", {}),
     "isinf_v2": ("IsInf", {}),
     "celu": ("Celu", {"alpha": ("alpha", 1)}),
     "elu": ("Elu", {"alpha": ("alpha", 1)}),
     "hard_sigmoid": ("HardSigmoid", {"slope": ("alpha", 0.2), "offset": ("beta", 0.5)}),
     "hard_shrink": ("Shrink", {"threshold": ("lambd", 0.5)}),
-    "leaky_relu": ("LeakyRelu", {"alpha": ("alpha", 0.02)}),
     "selu": ("Selu", {"alpha": ("alpha", 1.6732632), "scale": ("gamma", 1.050701)}),
     "thresholded_relu": ("ThresholdedRelu", {"threshold": ("alpha", 1)}),
 }
@@ -39,6 +37,7 @@ _FORMULAS: dict[str, Callable[[Emitter, Value], Value]] = {
     "tanh_shrink": lambda b, x: b.Sub(x, b.Tanh(x)),
     "isfinite_v2": lambda b, x: b.Less(b.Abs(x), math.inf),
     "trunc": lambda b, x: truncated(b, x),
+    "logical_not": lambda b, x: b.Not(b.cast(x, dtypes.BOOL)),
     "bitwise_not": lambda b, x: b.Not(x) if x.dtype == dtypes.BOOL else b.BitwiseNot(x),
 }
 
@@ -63,10 +62,26 @@ def formula(op: Call, b: Emitter) -> Result:
 def round_halves(op: Call, b: Emitter) -> Result:
     """Paddle 3 rounds a half to even, as ONNX does; the earlier ones round it away from zero."""
     x = op.input()
-    if op.converter.program.major_version >= 3:
+    if op.version >= (3, 0):
         return b.Round(x)
     halfway = b.Equal(b.Abs(b.Sub(x, b.Round(x))), 0.5)
     return b.Where(halfway, b.Add(x, b.Mul(b.Sign(x), 0.5)), b.Round(x))
+
+
+@converts("leaky_relu", lod="X")
+def leaky_relu(op: Call, b: Emitter) -> Result:
+    """Paddle 1 takes the larger of the two lines, which differs for a slope above 1."""
+    x, slope = op.input(), op.number("alpha", 0.02)
+    if slope > 1 and op.version < (2, 0):
+        return b.Max(x, b.Mul(x, slope))
+    return b.LeakyRelu(x, alpha=slope)
+
+
+@converts("logit", lod="X")
+def logit(op: Call, b: Emitter) -> Result:
+    x, margin = op.input(), op.number("eps", 1e-6)
+    x = b.Clip(x, min=margin, max=1 - margin) if margin else x
+    return b.Log(b.Div(x, b.Sub(1, x)))
 
 
 @converts("gelu", lod="X")

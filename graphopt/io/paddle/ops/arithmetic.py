@@ -75,19 +75,19 @@ def logic(op: Call, b: Emitter) -> Result:
 
 @converts("elementwise_mod", lod="X")
 def remainder(op: Call, b: Emitter) -> Result:
-    """It has the sign of the divisor."""
+    """It has the sign of the divisor, except for the integers of Paddle 1."""
     x, y = _operands(op, b)
     if x.dtype not in dtypes.FLOATS:
-        return b.Mod(x, y)
+        return b.Sub(x, b.Mul(b.Div(x, y), y)) if op.version < (2, 0) else b.Mod(x, y)
     rest = b.Mod(x, y, fmod=1)
     return b.Where(b.Less(b.Mul(b.Sign(rest), y), 0), b.Add(rest, y), rest)
 
 
 @converts("elementwise_floordiv", lod="X")
 def whole_quotient(op: Call, b: Emitter) -> Result:
-    """Despite the name, it rounds toward zero before Paddle 3."""
+    """Despite the name, it rounds toward zero before Paddle 2.6."""
     x, y = _operands(op, b)
-    if op.converter.program.major_version < 3:
+    if op.version < (2, 6):
         return truncated(b, b.Div(x, y))
     return b.Floor(b.Div(x, y)) if x.dtype in dtypes.FLOATS else b.Div(b.Sub(x, b.Mod(x, y)), y)
 
@@ -103,6 +103,12 @@ def scale(op: Call, b: Emitter) -> Result:
     for apply, operand in steps if op.flag("bias_after_scale", True) else reversed(steps):
         x = apply(x, operand)
     return x
+
+
+@converts("lerp", lod="X")
+def blend(op: Call, b: Emitter) -> Result:
+    x = op.input()
+    return b.Add(x, b.Mul(op.input("Weight"), b.Sub(op.input("Y"), x)))
 
 
 @converts("increment", lod="X")

@@ -131,7 +131,7 @@ def pool(op: Call, b: Emitter, x: Value) -> Value:
         return b.MaxPool(b.Pad(x, pads=outer, value=lowest(x.dtype)), **window)
     means = b.AveragePool(b.Pad(x, pads=outer), **window)
     # Paddle 1 divides by the whole window, even where rounding up has made it stick out.
-    if counts_pads and op.converter.program.major_version == 1:
+    if counts_pads and op.version < (2, 0):
         return means
     counted = b.Pad(b.full(1, x.dtype, 1, 1, *b.sizes(x, 2)), pads=edges, value=int(counts_pads))
     return b.Div(means, b.AveragePool(b.Pad(counted, pads=tail), **window))
@@ -150,15 +150,17 @@ def _adaptive(b: Emitter, x: Value, counts: list[int], takes_max: bool) -> Value
     if space and not any(size % count for size, count in zip(space, counts, strict=True)):
         kernel = [size // count for size, count in zip(space, counts, strict=True)]
         return (b.MaxPool if takes_max else b.AveragePool)(x, kernel_shape=kernel, strides=kernel)
-    for axis, count in enumerate(counts, 2):
+    # Columns before rows, so that of equal maxima the first takes the gradient.
+    for axis, count in reversed(list(enumerate(counts, 2))):
         size, window = b.vector(b.size(x, axis)), b.Unsqueeze(b.count_to(count), axes=[1])
         first = b.Div(b.Mul(window, size), count)
         end = b.Div(b.Add(b.Mul(b.Add(window, 1), size), count - 1), count)
-        # A short window repeats its last element, which doesn't count toward a mean.
+        # A short window repeats its last element, which must count in no mean.
         places = b.Add(first, b.count_to(b.Add(b.Div(size, count), 2)))
         taken = b.Gather(x, b.Min(places, b.Sub(end, 1)), axis=axis)
         if takes_max:
-            x = b.ReduceMax(taken, axes=[axis + 1], keepdims=0)
+            best = b.GatherElements(taken, b.ArgMax(taken, axis=axis + 1), axis=axis + 1)
+            x = b.Squeeze(best, axes=[axis + 1])
         else:
             inside = b.aligned(b.Less(places, end), axis, rank(taken))
             total = b.ReduceSum(b.Where(inside, taken, 0), axes=[axis + 1], keepdims=0)

@@ -1,8 +1,10 @@
 """Resizing, sampling and rearranging images."""
 
+import numpy as np
+
 from graphopt.errors import GraphoptError
 from graphopt.io.paddle.call import Call, Result, converts
-from graphopt.io.paddle.emitter import Emitter, axis_of, fixed_size, known, rank
+from graphopt.io.paddle.emitter import END, Emitter, axis_of, fixed_size, known, rank
 from graphopt.io.paddle.ops.convolution import channels_first
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
@@ -100,6 +102,18 @@ def _shuffled(b: Emitter, x: Value, groups: int) -> Value:
     return b.reshape_like(b.move_axis(grouped, 1, 2), x)
 
 
+@converts("temporal_shift")
+@channels_first("X")
+def temporal_shift(op: Call, b: Emitter, x: Value) -> Value:
+    """Some channels come from the frame before, as many from the next, and the rest stay."""
+    frames, share = op.integer("seg_num"), fixed_size(x, 1) * op.number("shift_ratio", 0.25)
+    clips = b.Pad(b.reshape(x, -1, frames, *b.sizes(x, 1)), pads=[1, 1], axes=[1])
+    first, second = (int(np.float32(count * share)) for count in (1, 2))
+    moves = ((0, 0, first), (2, first, second), (1, second, END))
+    parts = (b.cut(b.cut(clips, at, at + frames, 1), start, end, 2) for at, start, end in moves)
+    return b.reshape_like(b.Concat(*parts, axis=2), x)
+
+
 @converts("maxout")
 def maxout(op: Call, b: Emitter) -> Result:
     x, groups = op.input(), op.integer("groups")
@@ -112,11 +126,15 @@ def maxout(op: Call, b: Emitter) -> Result:
 def grid_sample(op: Call, b: Emitter) -> Result:
     if rank(op.input()) != 4:
         raise GraphoptError("only images of two spatial axes are supported")
+    padding = op.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
+    # ONNX rounds a half to even, and then reflects. Paddle reflects first, and 2 rounds outward.
+    rounds_alike = op.version >= (3, 0) and padding != "reflection"
+    modes = ("bilinear", "nearest") if rounds_alike else ("bilinear",)
     return b.GridSample(
         op.input(),
         op.input("Grid"),
-        mode=op.choice("mode", ["bilinear", "nearest"], "bilinear"),
-        padding_mode=op.choice("padding_mode", ("zeros", "border", "reflection"), "zeros"),
+        mode=op.choice("mode", modes, "bilinear"),
+        padding_mode=padding,
         align_corners=int(op.flag("align_corners", True)),
     )
 

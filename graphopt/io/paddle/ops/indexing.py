@@ -3,29 +3,14 @@
 from graphopt.io.paddle.bindings import TensorArray
 from graphopt.io.paddle.call import Call, Result, converts
 from graphopt.io.paddle.emitter import END, Emitter, axis_of, known, rank
+from graphopt.io.paddle.open_axis import OpenAxis
 from graphopt.io.paddle.ops.arrays import slice_array
 from graphopt.io.paddle.ops.creation import listed_values
+from graphopt.io.paddle.ops.gradient import gradient
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 
 _REDUCTIONS = {"assign": "none", "add": "add", "mul": "mul", "multiply": "mul"}
-
-
-@converts("lookup_table", "lookup_table_v2", lod="Ids")
-def lookup(op: Call, b: Emitter) -> Result:
-    op.ignore("is_sparse", "remote_prefetch", "epmap", "table_names", "height_sections")
-    op.ignore("trainer_id", "grad_inplace", "slot", "entry", "table_class")
-    table, ids = op.input("W"), b.cast(op.input("Ids"), dtypes.INT64)
-    if op.type == "lookup_table":
-        ids = b.Squeeze(ids, axes=[rank(ids) - 1])
-    # Paddle rejects a negative id, which Gather would count from the end.
-    count = b.size(table, 0)
-    rows = b.Gather(table, b.Where(b.Less(ids, 0), count if isinstance(count, int) else END, ids))
-    if (padding := op.integer("padding_idx", -1)) != -1:
-        rows = b.Where(b.Unsqueeze(b.Equal(ids, padding), axes=[rank(ids)]), 0, rows)
-    mark = op.operator.inputs["W"][0], op.flag("is_distributed")
-    op.converter.lookups[op.operator.outputs["Out"][0]] = mark
-    return rows
 
 
 def _window(op: Call, b: Emitter, x: Value, step_name: str, dropped: list[int]) -> Value:
@@ -41,10 +26,18 @@ def _window(op: Call, b: Emitter, x: Value, step_name: str, dropped: list[int]) 
     if dropped and -1 in (known(starts) or [-1]):
         single = b.constant([axis in dropped for axis in axes])
         ends = b.Where(b.And(b.And(single, b.Equal(starts, -1)), b.Equal(ends, 0)), END, ends)
-    # Going backwards, Paddle 2 takes an end of -1 to lie before the first element.
-    if steps and min(known(steps) or [-1]) < 0 and op.converter.program.major_version == 2:
-        ends = b.Where(b.And(b.Less(steps, 0), b.Equal(ends, -1)), -END, ends)
+    if steps and min(known(steps) or [-1]) < 0 and op.version < (3, 0):
+        ends = b.Where(b.Less(steps, 0), _backward_ends(op, b, x, axes, ends), ends)
     return b.Slice(x, starts=starts, ends=b.vector(ends), axes=axes, steps=steps)
+
+
+def _backward_ends(op: Call, b: Emitter, x: Value, axes: list[int], ends: Value) -> Value:
+    """-1 lies before the first element. In a read, Paddle 2 takes all further ends to be 0."""
+    moved = b.Where(b.Equal(ends, -1), -END, ends)
+    if op.type == "set_value" or op.version < (2, 0):
+        return moved
+    beyond = b.Less(ends, b.Neg(b.Max(b.Gather(b.Shape(x), b.ints(axes)), 1)))
+    return b.Where(beyond, 0, moved)
 
 
 @converts("slice", "strided_slice")
@@ -91,8 +84,20 @@ def _row_numbers(b: Emitter, index: Value) -> Value:
 @converts("gather")
 def gather(op: Call, b: Emitter) -> Result:
     op.ignore("overwrite")
-    rows = _row_numbers(b, op.input("Index"))
-    return b.Gather(op.input(), rows, axis=op.integer("axis", 0, "Axis"))
+    x, rows = op.input(), _row_numbers(b, op.input("Index"))
+    if op.is_fixed("axis", "Axis"):
+        return b.Gather(x, rows, axis=op.integer("axis", 0, "Axis"))
+    along = OpenAxis(b, x, op.vector("axis", "Axis"))
+    return along.unfold(b.Gather(along.fold(x), b.flat(rows), axis=1), rank(rows) > 0)
+
+
+@converts("gather_grad")
+def gather_gradient(op: Call, b: Emitter) -> Result:
+    """Under `overwrite`, a row that was taken twice gets only its last gradient."""
+    if not op.flag("overwrite") or op.integer("axis", 0, "Axis"):
+        return gradient(op, b)
+    zeros, rows = b.full_like(0, op.input()), b.flat(op.input("Index"))
+    return {"X@GRAD": b.scatter_rows(zeros, rows, op.input("Out@GRAD"), "none")}
 
 
 @converts("index_select")

@@ -1,13 +1,13 @@
 """Operators that reshape, join, split, repeat or pad tensors."""
 
-from functools import partial
+from functools import reduce
 
 from graphopt.errors import GraphoptError
 from graphopt.io.paddle import lod
 from graphopt.io.paddle.bindings import Dense
 from graphopt.io.paddle.call import Call, Result, converts
 from graphopt.io.paddle.emitter import END, Emitter, Size, axis_of, fixed_size, known, rank
-from graphopt.ir import dtypes
+from graphopt.io.paddle.open_axis import OpenAxis
 from graphopt.ir.graph import Value
 
 _PAD_MODES = {"constant": None, "reflect": "reflect", "edge": "edge", "replicate": "edge"}
@@ -33,8 +33,8 @@ def squeeze(op: Call, b: Emitter) -> Result:
     sizes = {axis: size for axis, size in enumerate(x.shape or ()) if axis in listed or not listed}
     axes = [axis for axis, size in sizes.items() if size == 1]
     unsure = [axis for axis, size in sizes.items() if not isinstance(size, int)]
-    if unsure and len(op.declared_shape()) < rank(x) - len(axes):
-        declared = op.converter.program.variables[op.operator.inputs["X"][0]].shape
+    if unsure and len(op.declared().shape) < rank(x) - len(axes):
+        declared = op.declared("X").shape
         axes += [axis for axis in unsure if declared[axis] == 1] or unsure
     return op.with_lod_of_rows(b.Squeeze(x, axes=sorted(axes)) if axes else x)
 
@@ -42,8 +42,14 @@ def squeeze(op: Call, b: Emitter) -> Result:
 @converts("unsqueeze2", "unsqueeze")
 def unsqueeze(op: Call, b: Emitter) -> Result:
     """Each axis counts those that were inserted before it."""
-    x, added = op.input(), list[int]()
-    for given in op.integers("axes", None, "AxesTensorList", "AxesTensor"):
+    x, added, slots = op.input(), list[int](), ("AxesTensorList", "AxesTensor")
+    if not op.is_fixed("axes", *slots):
+        axes = op.vector("axes", *slots)
+        for index in range(fixed_size(axes, 0)):
+            wider = b.Unsqueeze(x, b.cut(axes, index, index + 1))
+            x = b.assume(wider, x.dtype, [None] * (rank(x) + 1))
+        return x
+    for given in op.integers("axes", None, *slots):
         axis = axis_of(x, given, len(added) + 1)
         added = [*(each + (each >= axis) for each in added), axis]
     return op.with_lod_of_rows(b.unsqueeze(x, sorted(added)))
@@ -66,11 +72,13 @@ def flatten_range(op: Call, b: Emitter) -> Result:
 
 @converts("concat", lod="X")
 def concat(op: Call, b: Emitter) -> Result:
+    # As the gradient of a split, it has that one's attributes.
+    op.ignore("num", "sections", "SectionsTensorList")
     parts = op.all("X", Dense)
     values = [part.value for part in parts]
     if not op.is_fixed("axis", "AxisTensor"):
-        axis = b.Mod(op.scalar("axis", dtypes.INT64, None, "AxisTensor"), rank(values[0]))
-        return Dense(_concat_at(b, values, axis, 0))
+        along = OpenAxis(b, values[0], op.vector("axis", "AxisTensor"))
+        return Dense(along.unfold(b.Concat(*map(along.fold, values), axis=1)))
     fixed = axis_of(values[0], op.integer("axis", 0, "AxisTensor"))
     if fixed != 0:
         return b.Concat(*values, axis=fixed)
@@ -78,25 +86,19 @@ def concat(op: Call, b: Emitter) -> Result:
     return lod.concatenate(b, parts if alike else [Dense(value) for value in values])
 
 
-def _concat_at(b: Emitter, values: list[Value], axis: Value, first: int) -> Value:
-    """Along an axis that is known only at run time, and is `first` or later."""
-
-    def along_first() -> Value:
-        # Sizes from the run keep a checker from rejecting the axes that don't fit.
-        return b.Concat(*(b.Reshape(x, b.Add(b.Shape(x), zero)) for x in values), axis=first)
-
-    zero = b.Sub(axis, first)
-    if first == rank(values[0]) - 1:
-        return along_first()
-    later = partial(_concat_at, b, values, axis, first + 1)
-    return b.choose(b.Equal(axis, first), along_first, later)
-
-
 @converts("split")
 def split(op: Call, b: Emitter) -> Result:
-    x, count = op.input(), op.output_count()
+    x = op.input()
+    if not op.is_fixed("axis", "AxisTensor"):
+        along = OpenAxis(b, x, op.vector("axis", "AxisTensor"))
+        return [along.unfold(part) for part in _sections(op, b, along.fold(x), 1)]
     axis = axis_of(x, op.integer("axis", 0, "AxisTensor"))
-    total = b.size(x, axis)
+    return [op.with_lod(part) if axis else part for part in _sections(op, b, x, axis)]
+
+
+def _sections(op: Call, b: Emitter, x: Value, axis: int) -> list[Value]:
+    """A size of -1 takes the rest."""
+    total, count = b.size(x, axis), op.output_count()
     if op.integer("num", 0) > 0:
         op.ignore("sections")
         each = total // count if isinstance(total, int) else b.Div(total, count)
@@ -105,10 +107,8 @@ def split(op: Call, b: Emitter) -> Result:
         sizes = op.vector("sections", "SectionsTensorList")
         if -1 in (known(sizes) or [-1]):
             rest = b.Sub(b.Sub(b.vector(total), b.ReduceSum(sizes)), 1)
-            sizes = b.Where(b.Less(sizes, 0), rest, sizes)
-            sizes = b.vector(sizes)
-    parts = b.node("Split", [x, sizes], {"axis": axis}, outputs=count).outputs
-    return [op.with_lod(part) for part in parts] if axis else parts
+            sizes = b.vector(b.Where(b.Less(sizes, 0), rest, sizes))
+    return b.node("Split", [x, sizes], {"axis": axis}, outputs=count).outputs
 
 
 @converts("stack", out="Y")
@@ -155,6 +155,12 @@ def expand_as(op: Call, b: Emitter) -> Result:
     op.ignore("target_shape")
     model = op.optional("Y") or op.optional("target_tensor")
     return b.Expand(op.input(), b.Shape(model) if model else op.vector("target_shape"))
+
+
+@converts("broadcast_tensors")
+def broadcast_together(op: Call, b: Emitter) -> Result:
+    widest = reduce(lambda x, y: b.Expand(x, b.Shape(y)), op.inputs())
+    return [b.Expand(x, b.Shape(widest)) for x in op.inputs()]
 
 
 @converts("flip", "reverse", lod="X")

@@ -103,11 +103,9 @@ def divergence(op: Call, b: Emitter) -> Result:
     if reduction == "none":
         return loss
     total = (b.ReduceMean if reduction == "mean" else b.ReduceSum)(loss, keepdims=0)
-    return (
-        b.Div(total, b.Cast(b.scalar(b.size(x, 0)), to=x.dtype))
-        if reduction == "batchmean"
-        else total
-    )
+    if reduction != "batchmean":
+        return total
+    return b.Div(total, b.Cast(b.scalar(b.size(x, 0)), to=x.dtype))
 
 
 @converts("nll_loss")

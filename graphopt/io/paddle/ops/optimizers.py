@@ -53,7 +53,7 @@ def adam(op: Call, b: Emitter) -> Result:
     power1, power2 = op.input("Beta1Pow"), op.input("Beta2Pow")
     correction = b.Sqrt(b.Sub(1, b.scalar(power2)))
     rate = b.Div(b.Mul(rate, correction), b.Sub(1, b.scalar(power1)))
-    if op.converter.program.major_version > 1:
+    if op.version >= (2, 0):
         epsilon = b.Mul(epsilon, correction)
     return {
         "ParamOut": b.Sub(x, b.Mul(b.Div(first, b.Add(b.Sqrt(second), epsilon)), rate)),
@@ -70,3 +70,17 @@ def adagrad(op: Call, b: Emitter) -> Result:
     total = b.Add(op.input("Moment"), b.Mul(gradient, gradient))
     step = b.Div(b.Mul(gradient, _rate(op, b)), b.Add(b.Sqrt(total), op.number("epsilon", 1e-6)))
     return {"ParamOut": b.Sub(op.input("Param"), step), "MomentOut": total}
+
+
+@converts("rmsprop")
+def rmsprop(op: Call, b: Emitter) -> Result:
+    gradient, kept = op.input("Grad"), op.scalar("decay", op.input("Param").dtype, 0.9)
+    spread = square = _blend(b, op.input("MeanSquare"), b.Mul(gradient, gradient), kept)
+    mean = op.input("MeanGrad")
+    if op.flag("centered"):
+        mean = _blend(b, mean, gradient, kept)
+        spread = b.Sub(square, b.Mul(mean, mean))
+    step = b.Div(b.Mul(gradient, _rate(op, b)), b.Sqrt(b.Add(spread, op.number("epsilon", 1e-10))))
+    moment = b.Add(b.Mul(op.input("Moment"), op.number("momentum", 0)), step)
+    new = b.Sub(op.input("Param"), moment)
+    return {"ParamOut": new, "MomentOut": moment, "MeanSquareOut": square, "MeanGradOut": mean}

@@ -36,9 +36,18 @@ def fully_connected(op: Call, b: Emitter) -> Result:
 @converts("matmul", "matmul_v2", "bmm")
 def matmul(op: Call, b: Emitter) -> Result:
     names = ("transpose_X", "transpose_Y") if op.type == "matmul" else ("trans_x", "trans_y")
-    x, y = (_transposed(b, op.input(slot), op.flag(n)) for slot, n in zip("XY", names, strict=True))
-    product = b.times(b.MatMul(x, y), op.number("alpha", 1))
-    return op.with_lod_of_rows(product)
+    operands = []
+    for slot, name in zip("XY", names, strict=True):
+        # The first version turns a vector into a matrix before it transposes.
+        if op.type == "matmul" and op.flag(name) and rank(op.input(slot)) == 1:
+            raise op.unsupported(name)
+        operands.append(_transposed(b, op.input(slot), op.flag(name)))
+    return op.with_lod_of_rows(b.times(b.MatMul(*operands), op.number("alpha", 1)))
+
+
+@converts("mv", lod="X")
+def matrix_by_vector(op: Call, b: Emitter) -> Result:
+    return b.MatMul(op.input(), op.input("Vec"))
 
 
 @converts("linear_v2", lod="X")
@@ -57,7 +66,7 @@ def add_product(op: Call, b: Emitter) -> Result:
 def dot(op: Call, b: Emitter) -> Result:
     """Early versions keep the summed axis."""
     x = op.input()
-    keeps = len(op.declared_shape()) == rank(x)
+    keeps = len(op.declared().shape) == rank(x)
     return b.ReduceSum(b.Mul(x, op.input("Y")), axes=[rank(x) - 1], keepdims=int(keeps))
 
 

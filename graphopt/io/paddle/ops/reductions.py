@@ -4,6 +4,8 @@ import math
 
 from graphopt.io.paddle.call import Call, Result, converts
 from graphopt.io.paddle.emitter import Emitter, axis_of, fixed_size, known, rank
+from graphopt.io.paddle.open_axis import OpenAxis
+from graphopt.io.paddle.program import element_type
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 
@@ -36,9 +38,9 @@ def _reduce(op: Call, b: Emitter, op_type: str, x: Value) -> Value:
 def plain(op: Call, b: Emitter) -> Result:
     op.ignore("in_dtype")
     x = op.input()
-    counts = op.type == "reduce_sum" and op.converter.program.major_version >= 3
-    widens = counts and x.dtype in (dtypes.BOOL, dtypes.INT32)
-    dtype = op.dtype("out_dtype", dtypes.INT64 if widens else x.dtype)
+    # Whether a sum of small integers is int64 depends on the version.
+    counts = op.type == "reduce_sum" and x.dtype not in dtypes.FLOATS
+    dtype = op.dtype("out_dtype", element_type(op.declared().dtype) if counts else x.dtype)
     return op.with_lod_of_rows(_reduce(op, b, _PLAIN[op.type], b.cast(x, dtype)))
 
 
@@ -93,12 +95,16 @@ def variance(op: Call, b: Emitter) -> Result:
 
 @converts("arg_max", "arg_min")
 def arg_extreme(op: Call, b: Emitter) -> Result:
-    x, axis, keep = op.input(), op.integer("axis", -1), op.flag("keepdims")
+    x, keep = op.input(), op.flag("keepdims")
     find = b.ArgMax if op.type == "arg_max" else b.ArgMin
     if op.flag("flatten"):
+        op.ignore("axis")
         found = b.unsqueeze(find(b.flat(x), axis=0, keepdims=0), range(rank(x) * keep))
+    elif op.is_fixed("axis"):
+        found = find(x, axis=axis_of(x, op.integer("axis", -1)), keepdims=int(keep))
     else:
-        found = find(x, axis=axis_of(x, axis), keepdims=int(keep))
+        along = OpenAxis(b, x, op.vector("axis"))
+        found = along.unfold(find(along.fold(x), axis=1), keep)
     return b.cast(found, op.dtype(default=dtypes.INT64))
 
 

@@ -5,16 +5,9 @@ from functools import reduce
 from graphopt.io.paddle import lod
 from graphopt.io.paddle.bindings import Dense
 from graphopt.io.paddle.call import Call, Result, converts
-from graphopt.io.paddle.emitter import Emitter, fixed_size, lowest, rank
+from graphopt.io.paddle.emitter import Emitter, fixed_size, rank
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
-
-
-def _combine(b: Emitter, x: Value, offsets: Value, reduction: str) -> Value:
-    """One row for each sequence: the sum of its rows, or their maximum."""
-    start = 0 if reduction == "add" else lowest(x.dtype)
-    target = b.full(start, x.dtype, b.size(lod.starts(b, offsets), 0), *b.sizes(x, 1))
-    return b.scatter_rows(target, lod.owners(b, offsets), x, reduction)
 
 
 @converts("sequence_pool")
@@ -27,7 +20,7 @@ def pool(op: Call, b: Emitter) -> Result:
         rows = lod.starts(b, offsets) if kind == "FIRST" else b.Sub(lod.ends(b, offsets), 1)
         pooled = lod.rows_or(b, x, rows, filled, b.constant(padding, x.dtype))
     else:
-        pooled = _combine(b, x, offsets, "max" if kind == "MAX" else "add")
+        pooled = lod.combine(b, x, offsets, "max" if kind == "MAX" else "add")
         if kind in ("AVERAGE", "SQRT"):
             divisor = b.aligned(b.Cast(b.Max(counts, 1), to=x.dtype), 0, rank(x))
             pooled = b.Div(pooled, b.Sqrt(divisor) if kind == "SQRT" else divisor)
@@ -40,8 +33,8 @@ def pool(op: Call, b: Emitter) -> Result:
 def softmax(op: Call, b: Emitter) -> Result:
     x, offsets = op.input(), op.lod()[-1]
     owner = lod.owners(b, offsets)
-    powers = b.Exp(b.Sub(x, b.Gather(_combine(b, x, offsets, "max"), owner)))
-    return b.Div(powers, b.Gather(_combine(b, powers, offsets, "add"), owner))
+    powers = b.Exp(b.Sub(x, b.Gather(lod.combine(b, x, offsets, "max"), owner)))
+    return b.Div(powers, b.Gather(lod.combine(b, powers, offsets, "add"), owner))
 
 
 @converts("sequence_reverse", out="Y", lod="X")
@@ -166,8 +159,33 @@ def erase(op: Call, b: Emitter) -> Result:
     x, (*outer, offsets) = op.input(), op.lod()
     hits = (b.Equal(b.flat(x), token) for token in op.integers("tokens", []))
     kept = b.Not(reduce(b.Or, hits, b.full(False, dtypes.BOOL, b.size(x, 0))))
+    rows, offsets = _filtered(b, x, offsets, kept)
+    return Dense(rows, (*outer, offsets))
+
+
+def _filtered(b: Emitter, x: Value, offsets: Value, kept: Value) -> tuple[Value, Value]:
+    """The rows that are kept, and their offsets."""
     kept_before = lod.from_lengths(b, b.Cast(kept, to=dtypes.INT64))
-    return Dense(b.Gather(x, b.flat(b.NonZero(kept))), (*outer, b.Gather(kept_before, offsets)))
+    return b.Gather(x, b.flat(b.NonZero(kept))), b.Gather(kept_before, offsets)
+
+
+@converts("ctc_align", out="Output")
+def collapse(op: Call, b: Emitter) -> Result:
+    """Drops blanks and repeats. If a ragged batch loses all its rows, Paddle gives [[-1]]."""
+    x, counts, fill = op.input("Input"), op.optional("InputLength"), op.integer("padding_value", 0)
+    ragged = unpadded(b, x, counts) if counts else Dense(x, op.lod("Input"))
+    ids, (offsets,) = b.flat(ragged.value), ragged.lod
+    kept = b.Not(b.Equal(ids, op.integer("blank", 0)))
+    if op.flag("merge_repeated", True):
+        earlier = b.flat(_windows(b, ids, offsets, range(-1, 0), -1))
+        kept = b.And(kept, b.Not(b.Equal(ids, earlier)))
+    ids, offsets = _filtered(b, ids, offsets, kept)
+    if counts is None:
+        marked = b.cut(b.Pad(ids, pads=[0, 1], value=-1), 0, b.Max(b.Shape(ids), 1))
+        return Dense(b.Unsqueeze(marked, axes=[1]), (offsets,))
+    padded = lod.padded(b, ids, offsets, b.size(x, 1), b.constant(fill, x.dtype))
+    lengths = b.cast(b.Unsqueeze(lod.lengths(b, offsets), axes=[1]), x.dtype)
+    return {"Output": padded, "OutputLength": lengths}
 
 
 @converts("sequence_scatter")
