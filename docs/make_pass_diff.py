@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 DOCS = Path(__file__).resolve().parent
-ARGUMENTS = "optimize sample_models/encoder.onnx --dry-run --diff"
+ARGUMENTS = "optimize sample_models/convnet.onnx --dry-run --diff"
 COLUMNS = 80
 
 environment = os.environ | {"FORCE_COLOR": "1", "COLUMNS": str(COLUMNS), "TERM": "xterm"}
