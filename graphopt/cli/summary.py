@@ -8,6 +8,7 @@ from graphopt.pipeline.report import Report
 
 _SHOWN_OPERATORS = 8
 _SHOWN_RULES = 3
+_LABEL_WIDTH = 24
 _STATUS_STYLES = {"verified": "green", "failed": "bold red", "unverified": "yellow"}
 
 
@@ -47,15 +48,16 @@ def _census(report: Report) -> Iterator[Line]:
     changed.sort(key=lambda op: -abs(pairs[op][0] - pairs[op][1]))
     # A line that stands for one operator may as well show it.
     shown = changed if len(changed) <= _SHOWN_OPERATORS + 1 else changed[:_SHOWN_OPERATORS]
-    yield _row("bytes", byte_size(before.bytes), byte_size(after.bytes)), "bold"
-    yield _row("nodes", f"{before.nodes:,}", f"{after.nodes:,}"), "bold"
-    yield from ((_row(f"  {op}", *(f"{n:,}" for n in pairs[op])), "") for op in shown)
+    rows = [
+        ("bytes", byte_size(before.bytes), byte_size(after.bytes), "bold"),
+        ("nodes", f"{before.nodes:,}", f"{after.nodes:,}", "bold"),
+        *((f"  {op}", f"{pairs[op][0]:,}", f"{pairs[op][1]:,}", "") for op in shown),
+    ]
+    width = max(_LABEL_WIDTH, *(len(label) for label, *_ in rows))
+    for label, old, new, style in rows:
+        yield f"  {label:<{width}}{old:>10} -> {new:>10}", style
     if len(changed) > len(shown):
         yield f"    and {len(changed) - len(shown)} more operators", "dim"
-
-
-def _row(label: str, before: str, after: str) -> str:
-    return f"  {label:<24}{before:>10} -> {after:>10}"
 
 
 def _pass_line(name: str, rules: dict[str, int]) -> Line:

@@ -41,6 +41,14 @@ def test_a_weight_that_does_not_fit_stays():
     assert not computed_in_half(sketch(X, "y = MatMul(x, w)", w=WEIGHT * 1e6))
 
 
+@pytest.mark.parametrize(("scale", "stored"), [(1, TensorProto.FLOAT16), (1e6, TensorProto.FLOAT)])
+def test_a_layer_that_stays_float32_stores_a_weight_that_fits_in_half(scale, stored):
+    model = sketch(X, "a = Exp(x) y = MatMul(a, w)", w=np.tile(WEIGHT, 16) * scale)
+    assert not computed_in_half(model)
+    (weight,) = optimized(model, dtype="fp16").graph.initializer
+    assert weight.data_type == stored
+
+
 def test_the_file_halves_and_the_error_is_reported():
     first = optimize(sketch(X, "y = MatMul(x, w)", w=WEIGHT), dtype="fp16")
     report = first.report

@@ -171,6 +171,19 @@ def test_a_large_shared_weight_is_not_stored_twice():
     assert [tensor.name for tensor in after.graph.initializer] == ["w"]
 
 
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [
+        ("y = MatMul(x, k)", "MatMul"),
+        ("a = MatMul(x, k) y = MatMul(a, w)", "Transpose MatMul MatMul"),
+    ],
+    ids=["alone", "shared"],
+)
+def test_a_weight_is_stored_transposed_unless_it_is_shared(use, expected):
+    text = f"g (float[N,20] x) => (float[?,?] y) {{ k = Transpose(w) {use} }}"
+    check_rewrite(parse(text, w=(30, 20)), expected, **ALONE)
+
+
 def test_a_quantized_weight_is_stored_as_its_user_wants_it():
     text = """g (float[N,2,4,4] x) => (float[?,?,?,?] y) {
         f = DequantizeLinear<axis = 3>(w, s)  k = Transpose<perm = [3, 2, 0, 1]>(f)
