@@ -39,6 +39,16 @@ def test_an_open_batch_fuses_only_on_request_and_the_report_says_what_is_refused
     assert any("refuses an empty batch" in note for note in report.notes)
 
 
+@pytest.mark.parametrize(
+    ("heads", "fused"),
+    [("HHH", True), ("2HH", True), ("H11", True), ("1HH", False), ("H1H", False), ("HH1", False)],
+)
+def test_an_open_number_of_heads_fuses_on_request_unless_it_is_broadcast(heads, fused):
+    inputs = "float[2,{},3,4] q, float[2,{},5,4] k, float[2,{},5,4] v".format(*heads)
+    assert not fuses(inputs, attention())
+    assert fuses(inputs, attention(), opset=23) == fused
+
+
 @pytest.mark.parametrize("fill", [-np.inf, np.finfo("f").min, -1e4])
 @pytest.mark.parametrize("shape", [(2, 1, 3, 5), (2, 1, 1, 5), (3, 1)])
 def test_a_row_that_is_masked_whole_keeps_its_answer(fill, shape):

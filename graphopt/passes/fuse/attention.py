@@ -79,16 +79,16 @@ def _fits(scores: Scores, value: Value, result: Value, may_refuse: bool) -> bool
     mask = (1, 1) if scores.mask is None else scores.mask.shape
     if not len(q) == len(k) == len(v) == result.rank == 4 or mask is None:
         return False
-    heads = dims.static((q[1], k[1], v[1]))
-    if heads is None or heads[1] != heads[2] or heads[1] not in (1, heads[0]):
-        return False
     # A size that is 1 by design is broadcast on every input, not just on odd ones.
     if len({size == 1 for size in (q[0], k[0], v[0])}) > 1:
+        return False
+    if (k[1] == 1) != (v[1] == 1) or q[1] == 1 != k[1]:
         return False
     full = (q[0], q[1], q[2], k[3])
     if any(size == 1 != given for size, given in zip(full[::-1], mask[::-1], strict=False)):
         return False
-    exact = q[0] == k[0] == v[0] and all(map(dims.positive, (*q, *k, *v)))
+    matched = q[0] == k[0] == v[0] and k[1] == v[1] and k[1] in (1, q[1])
+    exact = matched and all(map(dims.positive, (*q, *k, *v)))
     sizes = zip(mask[::-1], full[::-1], strict=False)
     return may_refuse or (exact and fits_into(mask, full) and all(a in (1, b) for a, b in sizes))
 
