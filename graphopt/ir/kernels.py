@@ -11,7 +11,7 @@ from graphopt.ir.tensor import Array
 # Takes the node and the arrays of its inputs; None if the other arguments are not constant.
 Kernel = Callable[[Node, list[Array]], Array | None]
 
-OPEN_END = (2**31 - 1, 2**63 - 1)  # onnxruntime reads these as "to the end" in either direction
+OPEN_END = (2**31 - 1, 2**63 - 1)  # how exporters spell "to the end"
 
 
 def _reshape(node: Node, arrays: list[Array]) -> Array | None:
@@ -41,22 +41,25 @@ def _gather(node: Node, arrays: list[Array]) -> Array | None:
 
 
 def slice_arguments(node: Node) -> list[tuple[int, int, int, int]] | None:
-    """The (axis, start, end, step) of each cut, if all are constant."""
+    """The (axis, start, end, step) of each cut, if all are constant and have one meaning."""
     starts, ends = facts.ints(node, "starts"), facts.ints(node, "ends")
     if starts is None or ends is None:
         return None
     axes = facts.ints(node, "axes", tuple(range(len(starts))))
     steps = facts.ints(node, "steps", (1,) * len(starts))
-    if axes is None or steps is None:
+    if axes is None or steps is None or any(map(is_disputed, ends, steps)):
         return None
     return list(zip(axes, starts, ends, steps, strict=True))
 
 
+def is_disputed(end: object, step: int) -> bool:
+    """onnxruntime runs this Slice back to the first element, but loads it as an empty one."""
+    return step < 0 and end in OPEN_END
+
+
 def slice_range(size: int, start: int, end: int, step: int) -> range:
     """The indices that Slice takes. Unlike Python, it clamps a start below the first to it."""
-    if step < 0:
-        start, end = max(start, -size), -size - 1 if end in OPEN_END else end
-    return range(size)[start:end:step]
+    return range(size)[max(start, -size) : end : step]
 
 
 def _slice(node: Node, arrays: list[Array]) -> Array | None:

@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.harness import cases, check_case, check_rewrite, check_unchanged, sketch
+from tests.harness import (
+    assert_equivalent,
+    cases,
+    check_case,
+    check_rewrite,
+    ops,
+    optimized,
+    sketch,
+)
 
 X = "float[N,4] x"
 NEW = {"opset": 23}
@@ -64,7 +72,7 @@ GROUPS = """a = Reshape(x, [0, 2, -1]) n = InstanceNormalization(a, [1.0, 1.0], 
     (X, normalized(centred=False), "RMSNormalization", GAIN | NEW),
     (X, RMS, "RMSNormalization", NEW),
     (X, RMS),
-    ("float[N,2,H,W] x", normalized("[2, 3]"), "InstanceNormalization", CHANNELS),
+    ("float[N,2,3,4] x", normalized("[2, 3]"), "InstanceNormalization", CHANNELS),
     ("float[2,4,3,3] x", GROUPS, "GroupNormalization", {"g": (4, 1, 1), "opset": 21}),
     (
         "float[N,4,3,3] x",
@@ -82,9 +90,20 @@ def test_half_precision_goes_through_float32():
     check_rewrite(sketch("float16[N,4] h", body, **NEW), "RMSNormalization")
 
 
-def test_no_instance_normalization_where_an_empty_image_would_crash_it():
-    model = sketch("float16[1,2,H,3] x", normalized("[2, 3]", gain="2.0"), floats=np.float16)
-    check_unchanged(model)
+@pytest.mark.parametrize(
+    ("before", "fused"),
+    [
+        ("x = Relu(image)", False),
+        ("c = Conv(image, w) x = Relu(c)", True),
+        ("c = Conv(image, w) x = Slice(c, [1], [9], [2])", False),
+    ],
+)
+def test_no_instance_normalization_where_an_empty_image_would_crash_it(before, fused):
+    body = f"{before} {normalized('[2, 3]')}"
+    model = sketch("float[1,2,H,3] image", body, w=(2, 2, 1, 1), **CHANNELS)
+    result = optimized(model)
+    assert ("InstanceNormalization" in ops(result)) == fused
+    assert_equivalent(model, result)
 
 
 @cases(
@@ -99,9 +118,17 @@ def test_splits(case):
 STAYS = "Unsqueeze Expand Expand Unsqueeze Concat GatherND"
 
 
-@pytest.mark.parametrize(("order", "expected"), [("p, q", "Gather Gather"), ("q, p", STAYS)])
-def test_a_grid_of_indices(order, expected):
+@pytest.mark.parametrize(
+    ("sizes", "order", "expected"),
+    [
+        ("4,4", "p, q", "Gather Gather"),
+        ("4,4,2", "p, q", "Gather Gather"),
+        ("4,4", "q, p", STAYS),
+        ("4,4,N", "p, q", STAYS),  # for an empty result, GatherND takes any index
+    ],
+)
+def test_a_grid_of_indices(sizes, order, expected):
     body = f"""r = Unsqueeze(i, [1]) a = Expand(r, [2, 3]) p = Unsqueeze(a, [-1])
         b = Expand(j, [2, 3]) q = Unsqueeze(b, [-1]) k = Concat<axis=-1>({order})
         y = GatherND(x, k)"""
-    check_case("float[4,4] x, int64[2] i, int64[3] j", body, expected)
+    check_case(f"float[{sizes}] x, int64[2] i, int64[3] j", body, expected)

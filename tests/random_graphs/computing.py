@@ -125,7 +125,7 @@ def normalization(g):
 
 def group_normalization(g):
     groups = g.choice([1, 2, 3])
-    height = 3 if g.float == F16 else g.choice([3, "K"])  # an empty one crashes onnxruntime
+    height = g.choice([3, "M" if g.empty_size == "K" else "K"])  # an empty one crashes onnxruntime
     x = g.input([g.choice([2, "N"]), 6, height, 2])
     grouped = g.op("Reshape", x, [0, groups, -1])
     y = g.op("InstanceNormalization", grouped, g.weight([groups]), g.weight([groups]), epsilon=0.1)

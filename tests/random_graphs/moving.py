@@ -250,6 +250,7 @@ def reduction(g):
 
 def sequences(g):
     x = g.tensor()
+    split = 1
     if g.chance(50):
         split = g.choice([1, 2, [1, max(x.shape[0] - 1, 0)]])
         listed = g.op("SplitToSequence", x, split, axis=0)
@@ -259,7 +260,8 @@ def sequences(g):
     if g.chance(50):
         g.op("SequenceAt", listed, g.choice([0, -1, 1]))
     else:
-        g.op("ConcatFromSequence", listed, axis=0, new_axis=int(g.chance(20)))
+        # Stacking unequal parts leaves some of onnxruntime's result unwritten.
+        g.op("ConcatFromSequence", listed, axis=0, new_axis=int(split == 1 and g.chance(30)))
 
 
 def index_grid(g):

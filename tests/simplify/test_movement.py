@@ -43,6 +43,7 @@ def test_views_and_transposes(case):
 
 @cases(
     (X, f"a = Slice(x, [0], [{END}], [0]) y = Exp(a)", "Exp"),
+    ("float[2,3,4] x", f"a = Slice(x, [0], [{END}], [1], [-1]) y = Flatten(a)"),
     (X, "a = Slice(x, [0], [100], [0]) y = Exp(a)"),
     (X, "a = Slice(x, [-1], [-9], [1], [-1]) y = Exp(a)"),
     (X, "a = Slice(x, [1], [3], [1]) y = Slice(a, [0], [4], [-1])", "Slice"),

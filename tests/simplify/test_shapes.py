@@ -60,3 +60,15 @@ def test_a_product_that_nothing_needs_proves_nothing():
     model = sketch("float[2,K] x", "y = Shape(x)", w=(3, 4))
     model.graph.node.append(onnx.helper.make_node("MatMul", ["x", "w"], ["z"]))
     check_rewrite(model, "Shape", [{"x": np.ones((2, 3), "f")}])
+
+
+@cases(
+    ("float[3,0,4] x", "t = Concat<axis=0>([-1], [0]) y = Reshape<allowzero=1>(x, t)", "Reshape"),
+    (
+        "float[N,0,4] x",
+        "t = Concat<axis=0>([0], [-1, 2]) y = Reshape<allowzero=1>(x, t)",
+        "Shape Max ReduceProd Div Concat Reshape",
+    ),
+)
+def test_a_folded_target_with_an_empty_and_an_open_size_still_loads(case):
+    check_case(*case)

@@ -3,7 +3,7 @@
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.dims import Dim
 from graphopt.ir.graph import Node
-from graphopt.ir.kernels import OPEN_END, slice_range
+from graphopt.ir.kernels import OPEN_END, is_disputed, slice_range
 from graphopt.ir.shapes.analysis import Analysis
 from graphopt.ir.shapes.common import (
     Impossible,
@@ -63,6 +63,8 @@ def slice_of(node: Node, _: Analysis) -> Type:
 
 
 def _slice_length(size: Dim, start: Dim, end: Dim, step: int) -> Dim | None:
+    if is_disputed(end, step):
+        return None
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
         return len(slice_range(size, start, end, step))
     if step < 0:

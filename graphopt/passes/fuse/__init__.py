@@ -25,7 +25,7 @@ RULES = rules_of(
 
 _REFUSALS = {
     "Attention": "an empty batch or sequence, and inputs that match only by broadcasting",
-    "GroupNormalization": "an empty batch",
+    "GroupNormalization": "an empty batch or image",
     "RotaryEmbedding": "an empty input",
 }
 

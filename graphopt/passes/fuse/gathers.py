@@ -15,8 +15,10 @@ def separate_gather(node: Node, build: Builder) -> Value | None:
     stack, shape = indices.only_made_by("Concat"), indices.shape
     if stack is None or not shape or node.attrs.get("batch_dims") or shape[-1] != len(stack.inputs):
         return None
-    # With an empty grid no index is looked at, but Gather would check the other axes' still.
-    if stack.attrs["axis"] % len(shape) != len(shape) - 1 or not all(map(dims.positive, shape)):
+    if stack.attrs["axis"] % len(shape) != len(shape) - 1:
+        return None
+    # For an empty result no index is looked at, but Gather would check them still.
+    if not all(map(dims.positive, node.output.shape or [0])):
         return None
     grid, reached = shape[:-1], -1
     for axis, part in enumerate(stack.inputs):

@@ -1,6 +1,7 @@
 """Layer, instance and RMS normalization."""
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from graphopt.ir.shapes.common import padded
 from graphopt.passes.fuse.scalars import FUSED_TYPES, lines, near, other_operand, power_of, unscaled
 from graphopt.passes.matching import axes_of, either_order
 from graphopt.passes.reshaping import reshaped
+
+_REACH = 16  # values
 
 
 class Normalized(NamedTuple):
@@ -99,8 +102,8 @@ def fuse_normalization(node: Node, build: Builder) -> Mapping[Value, Value] | No
     fixed = dims.static(shape[axis] for axis in axes) is not None and 0 not in shape
     layered = fixed and build.opset >= (17 if found.centred else 23)
     spatial = found.centred and axes == list(range(2, len(shape))) and isinstance(shape[1], int)
-    # In float16, onnxruntime's InstanceNormalization crashes on an empty image.
-    spatial = spatial and (x.dtype == dtypes.FLOAT or all(map(dims.positive, shape[2:])))
+    # onnxruntime's InstanceNormalization crashes on an empty image.
+    spatial = spatial and _has_pixels(x)
     trailing = axes == list(range(len(shape) - len(axes), len(shape)))
     if layered and trailing and not (spatial and _gain(last, shape, [1], "Mul")):
         return _build(build, found, x, last, axes)
@@ -108,6 +111,17 @@ def fuse_normalization(node: Node, build: Builder) -> Mapping[Value, Value] | No
     if spatial and (len(axes) > 1 or not fixed or _gain(last, shape, [1], "Mul")):
         return _build(build, found, x, last, [1])
     return _build(build, found, x, last, axes) if layered else None
+
+
+def _has_pixels(image: Value) -> bool:
+    """Its sizes say so, or it has those of a Conv before it, which fails rather than give none."""
+    space, reached = (image.shape or ())[2:], [image]
+    for value in islice(reached, _REACH):
+        if value.made_by("Conv"):
+            return True
+        inputs = value.producer.inputs if value.producer else ()
+        reached += [each for each in inputs if each.shape and each.shape[2:] == space]
+    return all(map(dims.positive, space))
 
 
 def _gain(value: Value, shape: Shape, axes: list[int], op: str) -> tuple[Value, Value] | None:

@@ -1,5 +1,7 @@
 """Reshape, Flatten, Squeeze and Unsqueeze: runs of them, and targets that are computed."""
 
+import math
+
 from graphopt.ir import dims, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
@@ -65,6 +67,22 @@ def fix_reshape_target(node: Node, build: Builder) -> Value | None:
     ]
     constant = dims.static(entries)
     return None if constant is None else build.like(node, shape=constant).output
+
+
+@rule("Reshape", since=14)
+def resolve_empty_target(node: Node, build: Builder) -> Value | None:
+    """With `allowzero`, onnxruntime runs a computed [-1, 0], but doesn't load it once it is folded.
+
+    It finds the -1 from the sizes on both sides that are not 0.
+    """
+    target = facts.ints(node, "shape")
+    if not node.attrs.get("allowzero") or not target or 0 not in target or target.count(-1) != 1:
+        return None
+    sizes = build.Max(build.Shape(node.inputs[0]), build.ints([1]))
+    given = build.ints([math.prod(size for size in target if size > 0)])
+    found = build.Div(build.ReduceProd(sizes), given)
+    parts = [found if size == -1 else build.ints([size]) for size in target]
+    return build.like(node, [node.inputs[0], build.Concat(*parts, axis=0)]).output
 
 
 @rule("Expand")
