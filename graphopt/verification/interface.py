@@ -1,13 +1,14 @@
 """Whether two models take and give the same things, and how the one's values map to the other's."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
 from graphopt.ir.proto import ModelProto, TypeProto
+from graphopt.ir.versioned import reading
 from graphopt.options import Options
 from graphopt.verification.messages import defaulted
 from graphopt.verification.programs import NEXT, Program
@@ -53,12 +54,10 @@ def _renamed(proto: ModelProto) -> dict[str, Move]:
     if text is None:
         return {}
     try:
-        record = json.loads(text)
-        if record["version"] > _VARIABLES_VERSION:
-            raise CannotVerify(f"the metadata {_VARIABLES} comes from a newer graphopt")
-        return {entry["was"]: (entry["name"], tuple(entry["perm"])) for entry in record["renamed"]}
-    except (ValueError, KeyError, TypeError) as error:
-        raise CannotVerify(f"the metadata {_VARIABLES} is damaged") from error
+        with reading(text, _VARIABLES_VERSION, f"the metadata {_VARIABLES}") as record:
+            return {each["was"]: (each["name"], tuple(each["perm"])) for each in record["renamed"]}
+    except GraphoptError as error:
+        raise CannotVerify(str(error)) from error
 
 
 def require_same_interface(

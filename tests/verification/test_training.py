@@ -73,6 +73,17 @@ def test_a_variable_in_another_layout(perm, status, examine):
     assert examine(trainer(), candidate).status == status
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"version": 2}', "upgrade"), ('{"version": 1}', "damaged")]
+)
+def test_a_record_of_variables_that_cannot_be_read_is_unverified(text, cause, examine):
+    candidate = trainer()
+    candidate.metadata_props.add(key="graphopt.variables", value=text)
+    result = examine(trainer(), candidate)
+    assert result.status == "unverified"
+    assert cause in result.reason
+
+
 def test_a_gradient_node_is_unverified_but_inference_is_still_compared(examine):
     gradient = 'derived = ai.onnx.preview.training.Gradient<xs = ["w"], y = "y">(w)'
     original, wrong = (trainer(f"{gradient} {MOMENTUM}") for _ in range(2))
