@@ -116,12 +116,14 @@ def fuse_normalization(node: Node, build: Builder) -> Mapping[Value, Value] | No
 def _has_pixels(image: Value) -> bool:
     """Its sizes say so, or it has those of a Conv before it, which fails rather than give none."""
     space, reached = (image.shape or ())[2:], [image]
+    if all(map(dims.positive, space)):
+        return True
     for value in islice(reached, _REACH):
         if value.made_by("Conv"):
             return True
         inputs = value.producer.inputs if value.producer else ()
         reached += [each for each in inputs if each.shape and each.shape[2:] == space]
-    return all(map(dims.positive, space))
+    return False
 
 
 def _gain(value: Value, shape: Shape, axes: list[int], op: str) -> tuple[Value, Value] | None:

@@ -75,8 +75,8 @@ def resolve_empty_target(node: Node, build: Builder) -> Value | None:
 
     It finds the -1 from the sizes on both sides that are not 0.
     """
-    target = facts.ints(node, "shape")
-    if not node.attrs.get("allowzero") or not target or 0 not in target or target.count(-1) != 1:
+    target = facts.ints(node, "shape") if node.attrs.get("allowzero") else None
+    if not target or 0 not in target or target.count(-1) != 1:
         return None
     sizes = build.Max(build.Shape(node.inputs[0]), build.ints([1]))
     given = build.ints([math.prod(size for size in target if size > 0)])
