@@ -3,15 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.harness import (
-    assert_equivalent,
-    cases,
-    check_case,
-    check_rewrite,
-    ops,
-    optimized,
-    sketch,
-)
+from tests.harness import cases, check_case, check_rewrite, sketch
 
 X = "float[N,4] x"
 NEW = {"opset": 23}
@@ -90,20 +82,23 @@ def test_half_precision_goes_through_float32():
     check_rewrite(sketch("float16[N,4] h", body, **NEW), "RMSNormalization")
 
 
-@pytest.mark.parametrize(
-    ("before", "fused"),
-    [
-        ("x = Relu(image)", False),
-        ("c = Conv(image, w) x = Relu(c)", True),
-        ("c = Conv(image, w) x = Slice(c, [1], [9], [2])", False),
-    ],
+IMAGE, PER_IMAGE = "float[1,2,H,3] image", normalized("[2, 3]")
+KERNEL = CHANNELS | {"w": (2, 2, 1, 1)}
+
+
+@cases(
+    ("float16[1,2,H,3] x", normalized("[2, 3]", gain="2.0"), None, {"floats": np.float16}),
+    (IMAGE, f"x = Relu(image) {PER_IMAGE}", None, CHANNELS),
+    (
+        IMAGE,
+        f"z = Conv(image, w) x = Relu(z) {PER_IMAGE}",
+        "Conv Relu InstanceNormalization",
+        KERNEL,
+    ),
+    (IMAGE, f"z = Conv(image, w) x = Slice(z, [1], [9], [2]) {PER_IMAGE}", None, KERNEL),
 )
-def test_no_instance_normalization_where_an_empty_image_would_crash_it(before, fused):
-    body = f"{before} {normalized('[2, 3]')}"
-    model = sketch("float[1,2,H,3] image", body, w=(2, 2, 1, 1), **CHANNELS)
-    result = optimized(model)
-    assert ("InstanceNormalization" in ops(result)) == fused
-    assert_equivalent(model, result)
+def test_no_instance_normalization_where_an_empty_image_would_crash_it(case):
+    check_case(*case)
 
 
 @cases(
