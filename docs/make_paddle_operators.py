@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from graphopt.io.paddle.call import CONVERTERS
-from graphopt.io.paddle.ops import FAMILIES
+from graphopt.paddle.call import CONVERTERS
+from graphopt.paddle.ops import FAMILIES
 
 PAGE = Path(__file__).with_name("paddle.md")
 

@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "errors": ["GraphoptError"],
     "pipeline": ["Report", "Result", "optimize"],
-    "pipeline.comparing": ["verify"],
+    "pipeline.verifying": ["verify"],
     "verification": ["Verification"],
     "review": ["Change", "Finding", "check", "diff"],
     "serving": ["TableSession"],
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from graphopt.pipeline import Report as Report
     from graphopt.pipeline import Result as Result
     from graphopt.pipeline import optimize as optimize
-    from graphopt.pipeline.comparing import verify as verify
+    from graphopt.pipeline.verifying import verify as verify
     from graphopt.review import Change as Change
     from graphopt.review import Finding as Finding
     from graphopt.review import check as check

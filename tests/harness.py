@@ -11,11 +11,11 @@ import onnx
 import onnxruntime as ort
 import pytest
 
-from graphopt.io import read_model
 from graphopt.ir.log import Log
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
-from graphopt.pipeline.transform import transform
+from graphopt.pipeline.running import transform
+from graphopt.sources import read_model
 
 ort.set_default_logger_severity(4)
 

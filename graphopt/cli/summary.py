@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from graphopt.cli.lines import Line, print_lines
 from graphopt.cli.terminal import byte_size, print_warning
 from graphopt.pipeline.report import Report
+from graphopt.verification import Verification
 
 _SHOWN_OPERATORS = 8
 _SHOWN_RULES = 3
@@ -21,8 +22,12 @@ def print_summary(report: Report) -> None:
             f"{report.source}: rolled back the rule {undone.rule} ({undone.pass_name}) at "
             f"{undone.node!r}: {undone.mismatch}. This is a bug in the rule; please report it."
         )
-    if report.verification.status == "unverified":
-        print_warning(f"{report.source}: the result is unverified: {report.verification.reason}")
+    warn_if_unverified(report.source, report.verification)
+
+
+def warn_if_unverified(source: str | None, verification: Verification) -> None:
+    if verification.status == "unverified":
+        print_warning(f"{source}: the result is unverified: {verification.reason}")
 
 
 def _lines(report: Report) -> Iterator[Line]:
@@ -33,8 +38,12 @@ def _lines(report: Report) -> Iterator[Line]:
     if not report.passes:
         yield "  nothing to change", ""
     yield from ((f"  note: {note}", "") for note in report.notes)
-    first, *rest = report.verification.describe()
-    yield f"  {first}", _STATUS_STYLES.get(report.verification.status, "")
+    yield from verification_lines(report.verification)
+
+
+def verification_lines(verification: Verification) -> Iterator[Line]:
+    first, *rest = verification.describe()
+    yield f"  {first}", _STATUS_STYLES.get(verification.status, "")
     yield from ((f"    {line}", "dim") for line in rest)
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from graphopt.errors import GraphoptError
-from graphopt.io.impostors import refuse_impostor
 from graphopt.io.messages import tensors_in
+from graphopt.io.wrong_files import refuse_placeholder
 from graphopt.ir.from_proto import Locate, Reader, is_in_a_file
 from graphopt.ir.graph import Model
 from graphopt.ir.proto import AttributeProto, TensorProto
@@ -55,7 +55,7 @@ class Locator:
             raise GraphoptError(f"the weights file {location} is outside the model's folder")
         if not path.is_file():
             raise GraphoptError(f"the weights file {location} is missing")
-        refuse_impostor(path, f"the weights file {location}")
+        refuse_placeholder(path, f"the weights file {location}")
         return path
 
 

@@ -1,52 +1,33 @@
 """Reads a model from a file. Large tensors stay there, as spans."""
 
 import mmap
-import os
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from graphopt.errors import GraphoptError, about
+from graphopt.errors import GraphoptError
 from graphopt.io import wire
 from graphopt.io.atomic import entry
 from graphopt.io.external_data import Locator, embed_unparsed_data
-from graphopt.io.impostors import require_model_bytes
 from graphopt.io.messages import tensors_in
-from graphopt.io.paddle import is_paddle, paddle_size, read_paddle
 from graphopt.io.text_formats import read_text, text_format
+from graphopt.io.wrong_files import require_model_bytes
 from graphopt.ir.from_proto import model_from_proto, no_files
 from graphopt.ir.graph import Model
 from graphopt.ir.proto import ModelProto, TensorProto
 from graphopt.ir.tensor import LARGE, OWN_FILE
-from graphopt.options import StrPath
-
-Source = StrPath | ModelProto
 
 
-def name_of(source: Source) -> str:
-    """How messages name a source. This refuses what is none."""
-    if isinstance(source, ModelProto):
-        return "the model"
-    if not isinstance(source, str | os.PathLike):
-        raise GraphoptError(f"give a path or an onnx.ModelProto, not {type(source).__name__}")
-    return str(Path(source))
-
-
-def read_model(source: Source) -> Model:
-    """Raises GraphoptError, with the file and the cause. Shapes are not inferred yet."""
+def read_onnx(source: Path | ModelProto) -> Model:
     if isinstance(source, ModelProto):
         model = model_from_proto(source)
         embed_unparsed_data(model, no_files)
         return model
-    path = Path(name_of(source))
-    with about(path):
-        if is_paddle(path):
-            return read_paddle(path)
-        locator = Locator(path)
-        model = model_from_proto(read_proto(path), locator)
-        embed_unparsed_data(model, locator)
-        model.weight_files = frozenset(locator.files.values())
-        return model
+    locator = Locator(source)
+    model = model_from_proto(read_proto(source), locator)
+    embed_unparsed_data(model, locator)
+    model.weight_files = frozenset(locator.files.values())
+    return model
 
 
 def read_proto(path: Path) -> ModelProto:
@@ -76,15 +57,6 @@ def _refer_to_span(start: int, end: int) -> list[wire.Piece]:
     fields = TensorProto()
     fields.external_data.add(key=OWN_FILE, value=f"{start} {end - start}")
     return [fields.SerializeToString()]
-
-
-def stored_size(source: Source, model: Model) -> int:
-    """The bytes of the model that was read from `source`, with its weight files."""
-    if isinstance(source, ModelProto):
-        return source.ByteSize()
-    if model.from_paddle:
-        return paddle_size(Path(source), model)
-    return sum(path.stat().st_size for path in {Path(source).resolve(), *model.weight_files})
 
 
 def weight_files_named_by(path: Path) -> set[Path]:

@@ -5,21 +5,11 @@ import sys
 from importlib.machinery import PathFinder
 from types import ModuleType
 
-from graphopt.io.reading import Source, read_model
 from graphopt.ir.graph import Model
 from graphopt.ir.proto import ModelProto, TensorProto
 from graphopt.ir.to_proto import model_to_proto
 
 _NATIVE = "onnx.onnx_cpp2py_export"
-
-
-def diagnose(source: Source) -> str | None:
-    """After an unforeseen exception: the fault of the model that explains it, if there is one."""
-    try:
-        said = complaint(without_weights(read_model(source)))
-    except Exception:  # most likely the same one again
-        return None
-    return said and f"invalid model: {said}"
 
 
 def complaint(proto: ModelProto) -> str | None:

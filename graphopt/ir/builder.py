@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import dtypes, facts
-from graphopt.ir.cost import Budget, freed_by
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Value
 from graphopt.ir.shapes import Analysis
+from graphopt.ir.size_budget import Budget, freed_by
+from graphopt.ir.target import SPECIFICATION, Target
 from graphopt.ir.tensor import Tensor
 
 _DATA_ARGUMENTS = ("min", "max", "value")  # these have the type of the first input
@@ -23,8 +24,14 @@ class Builder:
     given by name, and becomes an attribute or an input as the opset wants.
     """
 
-    def __init__(self, model: Model, graph: Graph, analysis: Analysis | None = None) -> None:
-        self.model, self.graph = model, graph
+    def __init__(
+        self,
+        model: Model,
+        graph: Graph,
+        analysis: Analysis | None = None,
+        target: Target = SPECIFICATION,
+    ) -> None:
+        self.model, self.graph, self.target = model, graph, target
         self.analysis = analysis or Analysis(model)
         self.budget = Budget(model)
         self.opset = model.opset

@@ -71,3 +71,8 @@ def holds_every(wide: int, narrow: int) -> bool:
     # numpy calls int64 to float64 safe, although it rounds.
     rounds = narrow in (INT64, UINT64) and wide in FLOATS
     return not rounds and bool(np.can_cast(NATIVE[narrow], NATIVE[wide], "safe"))
+
+
+def is_exotic(dtype: int) -> bool:
+    """Whether numpy lacks the type, so that its values travel as float."""
+    return dtype >= BFLOAT16

@@ -25,6 +25,22 @@ class Trait(Flag):
     DEQUANTIZES = auto()
     QUANTIZES = auto()
     OPTIMIZER = auto()
+    BROADCASTS = auto()  # elementwise, and any input may be the smaller one
+    TAKES_SHAPE = auto()  # the last input is the shape of the output
+    SIZED_BY_DATA = auto()  # the output's shape depends on the numbers in the input
+    LAYER = auto()  # sums products of its data with weights
+    PRODUCT = auto()  # a layer that is linear in its first input, with the weight as its second
+    MATRIX_PRODUCT = auto()
+    RECURRENT = auto()
+    CHANNELS_FIRST = auto()  # the first input and output are [batch, channels, *space]
+    NORMALIZES = auto()  # with a gain as its second input, and a bias as its third if any
+    SOFTMAX = auto()  # relates each element to the others along `axis`
+    HOMOGENEOUS = auto()  # f(k * x) == k * f(x) for k > 0
+    ORDER_DEPENDENT = auto()  # what it makes of a NaN depends on the order of the elements
+    KEEPS_FINITE = auto()  # it makes no NaN or infinity of modest numbers
+    BOUNDED = auto()  # its results are modest, whatever it is given
+    GROWS = auto()  # its results may be far larger than its inputs
+    GROWS_INSIDE = auto()  # its results are modest, but not the numbers on the way to them
 
 
 _UNARY = (
@@ -44,10 +60,28 @@ _MOVES_DATA = (
     "Transpose Slice Gather GatherElements GatherND Expand Tile Split DepthToSpace SpaceToDepth "
     "Compress ReverseSequence"
 )
+_PRODUCTS = "MatMul Gemm Conv ConvTranspose"
+_RECURRENT = "LSTM GRU RNN"
+_SOFTMAXES = "Softmax LogSoftmax Hardmax"
+_QUANTIZERS = "QuantizeLinear DynamicQuantizeLinear"
+_CHANNEL_NORMALIZATIONS = "BatchNormalization InstanceNormalization GroupNormalization"
+_NORMALIZATIONS = f"{_CHANNEL_NORMALIZATIONS} LayerNormalization RMSNormalization"
+_ON_IMAGES = (
+    "Conv ConvInteger ConvTranspose DeformConv QLinearConv AveragePool MaxPool LpPool MaxUnpool "
+    "RoiAlign GlobalAveragePool GlobalMaxPool GlobalLpPool LRN DepthToSpace SpaceToDepth GridSample"
+)
+_PICKS_BY_ORDER = (
+    "ArgMax ArgMin ReduceMax ReduceMin MaxPool GlobalMaxPool Hardmax TopK NonMaxSuppression Unique"
+)
+_SATURATING = "Softmax Hardmax Sigmoid HardSigmoid Tanh Erf Sin Cos Atan Sign Softsign Attention"
+_GROWING = "Exp Sinh Cosh ReduceSum ReduceSumSquare ReduceProd ReduceL1 CumSum CumProd Det DFT STFT"
+_GROWING_INSIDE = "Log ReduceLogSum ReduceLogSumExp LpNormalization MeanVarianceNormalization LRN"
+_POLYNOMIAL = "Add Sub Mul Neg MatMul Gemm Concat Cast RotaryEmbedding"
 _OTHER_DETERMINISTIC = (
     "AffineGrid ArgMax ArgMin Attention AveragePool BatchNormalization BlackmanWindow CastLike "
     "CenterCropPad Col2Im Concat ConcatFromSequence Constant ConstantOfShape Conv ConvInteger "
-    "ConvTranspose CumSum DFT DeformConv DequantizeLinear Det DynamicQuantizeLinear Einsum EyeLike "
+    "CumProd ConvTranspose CumSum DFT DeformConv DequantizeLinear Det DynamicQuantizeLinear "
+    "Einsum EyeLike "
     "GRU Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample GroupNormalization "
     "HammingWindow HannWindow Hardmax If InstanceNormalization LRN LSTM LayerNormalization "
     "LogSoftmax Loop LpNormalization LpPool MatMul MatMulInteger MaxPool MaxRoiPool MaxUnpool "
@@ -80,7 +114,23 @@ _GROUPS = (
     ("Gather GatherND GatherElements Compress", Trait.READS_ROWS),
     ("Scatter ScatterND ScatterElements TensorScatter", Trait.UPDATES_ROWS | Trait.IN_PLACE),
     ("DequantizeLinear", Trait.DEQUANTIZES),
-    ("QuantizeLinear DynamicQuantizeLinear", Trait.QUANTIZES),
+    (_QUANTIZERS, Trait.QUANTIZES | Trait.ORDER_DEPENDENT),
+    (f"{_COMMUTATIVE} {_BROADCASTING.replace('PRelu', '')} {_COMPARES}", Trait.BROADCASTS),
+    ("Reshape Expand ConstantOfShape", Trait.TAKES_SHAPE),
+    ("NonZero Unique Compress NonMaxSuppression", Trait.SIZED_BY_DATA),
+    (f"{_PRODUCTS} {_RECURRENT} Einsum DeformConv", Trait.LAYER),
+    (_PRODUCTS, Trait.PRODUCT),
+    ("MatMul Gemm", Trait.MATRIX_PRODUCT),
+    (_RECURRENT, Trait.RECURRENT),
+    (f"{_ON_IMAGES} {_CHANNEL_NORMALIZATIONS}", Trait.CHANNELS_FIRST),
+    (_NORMALIZATIONS, Trait.NORMALIZES | Trait.BOUNDED),
+    (_SOFTMAXES, Trait.SOFTMAX),
+    ("Relu LeakyRelu", Trait.HOMOGENEOUS),
+    (_PICKS_BY_ORDER, Trait.ORDER_DEPENDENT),
+    (f"{_VIEWS} {_MOVES_DATA} {_POLYNOMIAL} Sin Cos", Trait.KEEPS_FINITE),
+    (_SATURATING, Trait.BOUNDED),
+    (_GROWING, Trait.GROWS),
+    (_GROWING_INSIDE, Trait.GROWS_INSIDE),
     (_OPTIMIZERS, Trait.DETERMINISTIC | Trait.OPTIMIZER | Trait.IN_PLACE),
 )
 _TRAITS: dict[str, Trait] = {}
@@ -127,10 +177,21 @@ def traits(op: str) -> Trait:
     return _TRAITS.get(op, Trait.NONE)
 
 
-def ops_with(trait: Trait) -> tuple[str, ...]:
-    return tuple(op for op, held in _TRAITS.items() if trait in held)
+def has(node: Node, trait: Trait) -> bool:
+    return trait in traits(node.op)
 
 
+def ops_with(trait: Trait, without: Trait = Trait.NONE) -> tuple[str, ...]:
+    return tuple(op for op, held in _TRAITS.items() if trait in held and not held & without)
+
+
+ELEMENTWISE = ops_with(Trait.ELEMENTWISE)
+VIEWS = ops_with(Trait.VIEW)
+MOVES = ops_with(Trait.MOVES_DATA)
+REDUCTIONS = ops_with(Trait.REDUCES)
+PRODUCTS = ops_with(Trait.PRODUCT)
+MATRIX_PRODUCTS = ops_with(Trait.MATRIX_PRODUCT)
+SOFTMAXES = ops_with(Trait.SOFTMAX)
 _DETERMINISTIC = frozenset(ops_with(Trait.DETERMINISTIC))
 
 

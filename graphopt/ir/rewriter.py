@@ -2,15 +2,16 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 
 from graphopt.ir.builder import Builder
-from graphopt.ir.cost import freed_by
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Value
 from graphopt.ir.log import Edit, Log, NodeRecord
 from graphopt.ir.rules import Replacement, Rule
 from graphopt.ir.shapes import Analysis, adopt
+from graphopt.ir.size_budget import freed_by
+from graphopt.ir.target import SPECIFICATION, Target
 from graphopt.ir.tensor import LARGE
 
 _EDITS_PER_NODE = 16  # far more than rules need; this stops ones that undo each other
@@ -27,12 +28,18 @@ class Rewriter:
     What an edit leaves unused is removed when it ends.
     """
 
-    def __init__(self, model: Model, log: Log | None = None, trust_dim_names: bool = False) -> None:
-        self.model = model
+    def __init__(
+        self,
+        model: Model,
+        log: Log | None = None,
+        trust_dim_names: bool = False,
+        target: Target = SPECIFICATION,
+    ) -> None:
+        self.model, self.target = model, target
         self.log = log or Log()
         self.pass_name = ""
         self.analysis = Analysis(model, trust_dim_names)
-        self._build = Builder(model, model.graph, self.analysis)
+        self._build = Builder(model, model.graph, self.analysis, target)
         self.budget = self._build.budget
         self.protects = False
         self._replaced: list[tuple[Value, Value, bool]] = []  # old, new, old was an output
@@ -95,6 +102,16 @@ class Rewriter:
         entry = self._begin(rule, anchor)
         yield self._builder_at(anchor)
         self._finish(entry)
+
+    def edit_header(self, rule: str, subject: str) -> AbstractContextManager[Builder]:
+        """For a change to what is no node or value: opsets, functions, metadata."""
+        return self.edit(rule, Value(subject, self.model.graph))
+
+    def drop_import(self, domain: str) -> None:
+        imports = self.model.header.opset_import
+        for entry in [entry for entry in imports if entry.domain == domain]:
+            with self.edit_header("drop_import", domain):
+                imports.remove(entry)
 
     def replace(self, old: Value, new: Value) -> None:
         """`new` holds what `old` did. An output keeps its name, and a new value inherits one."""

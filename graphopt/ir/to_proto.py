@@ -22,6 +22,8 @@ from graphopt.ir.tensor import LARGE, Tensor
 # Gives a large tensor's message its data, or says where the data is.
 Place = Callable[[Tensor, TensorProto], None]
 
+_LONGEST_LIST = 16 << 20  # bytes; a longer one is a table
+
 
 def place_inline(tensor: Tensor, message: TensorProto) -> None:
     message.raw_data = b"".join(tensor.chunks())
@@ -94,7 +96,17 @@ def write_tensor(tensor: Tensor, message: TensorProto, place: Place = place_inli
         items = tensor.numpy().flat
         message.string_data.extend(t if isinstance(t, bytes) else t.encode() for t in items)
     else:
-        (place if tensor.nbytes >= LARGE else place_inline)(tensor, message)
+        stays = tensor.nbytes < LARGE or _may_be_read_at_load(tensor)
+        (place_inline if stays else place)(tensor, message)
+
+
+def _may_be_read_at_load(tensor: Tensor) -> bool:
+    """Shape inference reads lists of integers, such as a Split's sizes, but never from a file.
+
+    This goes by type, since a list may reach its reader through a function or a subgraph.
+    """
+    is_list = tensor.dtype in dtypes.INDICES and len(tensor.shape) == 1
+    return is_list and tensor.nbytes <= _LONGEST_LIST
 
 
 class Writer:

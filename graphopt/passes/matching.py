@@ -1,6 +1,7 @@
 """Questions that many rules ask about a value's neighbourhood."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from graphopt.ir.shapes.common import padded
 
 _UNIFORM_LIMIT = 1 << 16  # elements; a larger weight is not read just to see if it is uniform
 _SIGN_LOOKAHEAD = 32  # values
+_FEW_STEPS = 16  # nodes
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sqrt", "Reciprocal", "Cast"})
 
 
 def uniform(value: Value) -> Any:
@@ -78,4 +81,16 @@ def sign_of_zero_matters(value: Value) -> bool:
             # Sums of products, softmax and normalization make numbers of their own.
             if traits & (Trait.ELEMENTWISE | Trait.MOVES_DATA) or user.op in ("Concat", "Pad"):
                 reached += [output for output in user.outputs if output not in reached]
+    return False
+
+
+def closely_follows(node: Node, *ops: str) -> bool:
+    """Whether a few arithmetic steps lead from such an operator to the node: a quick first test."""
+    reached = [node]
+    for each in islice(reached, _FEW_STEPS):
+        for maker in [value.producer for value in each.inputs if value.producer is not None]:
+            if maker.op in ops:
+                return True
+            if maker.op in _ARITHMETIC and maker not in reached:
+                reached.append(maker)
     return False

@@ -5,13 +5,11 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.dims import Shape
 from graphopt.ir.graph import Node, Value
 
-VIEWS = facts.ops_with(facts.Trait.VIEW)
-
 
 def is_view(node: Node) -> bool:
     """A Transpose is one too when it moves only axes of size 1."""
     if node.op != "Transpose":
-        return node.op in VIEWS
+        return node.op in facts.VIEWS
     shape, perm = node.inputs[0].shape, facts.permutation(node)
     if shape is None or perm is None:
         return False
@@ -21,7 +19,7 @@ def is_view(node: Node) -> bool:
 
 def viewed(value: Value) -> Value | None:
     """The value of which this one is a view."""
-    node = value.made_by(*VIEWS, "Transpose")
+    node = value.made_by(*facts.VIEWS, "Transpose")
     return node.inputs[0] if node is not None and is_view(node) else None
 
 

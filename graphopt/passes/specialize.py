@@ -109,4 +109,6 @@ def _keep_outputs(rewriter: Rewriter, names: Sequence[str]) -> None:
         fed = [value for value in graph.inputs if value.uses]
         rewriter.set_inputs(graph.sink, outputs)
     # An input that only the dropped outputs needed would still have to be fed.
-    graph.inputs = [v for v in graph.inputs if v.uses or v.default is not None or v not in fed]
+    for value in [v for v in fed if not v.uses and v.default is None]:
+        with rewriter.edit("drop_input", value):
+            graph.inputs.remove(value)

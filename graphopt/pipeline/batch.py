@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from graphopt.errors import GraphoptError
 from graphopt.options import Options
+from graphopt.pipeline.destinations import Task
 from graphopt.pipeline.job import Job
 from graphopt.pipeline.report import Report
-from graphopt.pipeline.targets import Task
-from graphopt.pipeline.transform import Progress, quiet
+from graphopt.pipeline.running import Progress, quiet
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection

@@ -2,15 +2,14 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from graphopt.errors import GraphoptError, guarded
-from graphopt.io import Source, StagedModel, name_of, read_model, stage_model, stored_size
+from graphopt.io import StagedModel, stage_model
 from graphopt.io.atomic import entry
-from graphopt.io.validity import diagnose
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.ir.proto import ModelProto
@@ -18,9 +17,10 @@ from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options, StrPath, from_keywords
 from graphopt.passes import Remarks
 from graphopt.pipeline.blame import Blame
-from graphopt.pipeline.comparing import read_runnable
 from graphopt.pipeline.report import Census, Report, detached
-from graphopt.pipeline.transform import Progress, quiet, transform
+from graphopt.pipeline.running import Progress, quiet, transform
+from graphopt.pipeline.verifying import accepts, subject_of, verifier_for
+from graphopt.sources import Source, diagnose, name_of, read_model, stored_size
 from graphopt.verification import Verification, Verifier
 
 
@@ -36,23 +36,15 @@ def optimize(model: Source, **options: Any) -> Result:
     The options are the command's flags; docs/python.md lists them. Raises GraphoptError on bad
     input, and on a result that failed verification or lacks a required one.
     """
-    job = Job(model, None, from_keywords(Options, options))
+    job = _JobInMemory(model, None, from_keywords(Options, options))
     report = job.run()
     if not accepts(job.options, report.verification):
         verdict = "is unverified" if report.verification.status != "failed" else "differs"
         raise GraphoptError(f"{job.name}: the result {verdict}: {report.verification.reason}")
-    return Result(model_to_proto(job.model), report)
-
-
-def accepts(options: Options, verification: Verification) -> bool:
-    """Whether a result may be handed to the user."""
-    status = verification.status
-    return status == "verified" if options.require_verified else status != "failed"
+    return Result(job.result, report)
 
 
 class Job:
-    model: Model  # the result, once `run` has returned
-
     def __init__(
         self, source: Source, target: StrPath | None, options: Options, progress: Progress = quiet
     ) -> None:
@@ -66,14 +58,15 @@ class Job:
             self.progress("read")
             model = read_model(self.source)
             before = Census.of(model, stored_size(self.source, model))
-            verifier = stack.enter_context(self._verifier()) if self.options.verify else None
+            verifier = None
+            if self.options.verify:
+                verifier = stack.enter_context(verifier_for(self.source, self.options))
             blame = Blame(lambda log: self._probe(log, verifier))
             while True:
                 log = Log(self.options.diff, banned=blame.banned)
                 with self._attempt(model, log, self.options) as (staged, remarks):
                     verification = self._verify(staged, verifier)
                     if verification.status != "failed" or not blame.undo_first_fault(log):
-                        self.model = model
                         after = Census.of(model, staged.size)
                         edits = [detached(edit) for edit in log.edits]
                         output = self._commit(staged, verification, log)
@@ -82,9 +75,6 @@ class Job:
         source = None if self.path is None else str(self.path)
         said = remarks.notes, remarks.warnings, remarks.details
         return Report(source, output, before, after, verification, blame.undone, *said, edits)
-
-    def _verifier(self) -> Verifier:
-        return Verifier(read_runnable(self.source), self.options)
 
     @contextmanager
     def _attempt(
@@ -96,13 +86,16 @@ class Job:
             target = self.target
             if target is None:
                 target = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
-            yield stack.enter_context(stage_model(model, target, self._in_place)), remarks
+            yield stack.enter_context(self._staged(model, target)), remarks
+
+    def _staged(self, model: Model, target: Path) -> AbstractContextManager[StagedModel]:
+        return stage_model(model, target, self._in_place)
 
     def _verify(self, staged: StagedModel, verifier: Verifier | None) -> Verification:
         if verifier is None:
             return Verification("skipped")
         self.progress("verify")
-        return verifier.check(read_model(staged.path))
+        return verifier.check(subject_of(staged.path))
 
     def _probe(self, log: Log, verifier: Verifier | None) -> Verification:
         options = replace(self.options, dump_passes=None)
@@ -120,3 +113,17 @@ class Job:
             return None
         staged.commit()
         return str(self.target)
+
+
+class _JobInMemory(Job):
+    result: ModelProto  # once `run` has returned
+
+    def _staged(self, model: Model, target: Path) -> AbstractContextManager[StagedModel]:
+        model.weight_files = frozenset()  # the caller gets one message, so that is what is verified
+        return super()._staged(model, target)
+
+    def _commit(self, staged: StagedModel, verification: Verification, log: Log) -> None:
+        if staged.weights is None:
+            self.result = ModelProto.FromString(staged.path.read_bytes())
+        else:
+            self.result = model_to_proto(staged.model)  # too large to be serialized whole

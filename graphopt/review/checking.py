@@ -5,16 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphopt.errors import GraphoptError, guarded
-from graphopt.io import Source, name_of, stored_size
-from graphopt.io.validity import diagnose
 from graphopt.ir.proto import ModelProto
 from graphopt.options import Options, from_keywords
 from graphopt.passes import lookup_tables, momentum_inputs
-from graphopt.pipeline.order import selected_passes
-from graphopt.pipeline.transform import plain_conversion
+from graphopt.pipeline.running import plain_conversion
+from graphopt.pipeline.stages import selected_passes
 from graphopt.review.checks import budgets, privacy, runtime, structure, weights
 from graphopt.review.findings import CODES, ERROR, Fault, Finding
 from graphopt.review.loading import InvalidGraphError, Subject, load
+from graphopt.sources import Source, diagnose, name_of, stored_size
 
 
 @dataclass(kw_only=True)

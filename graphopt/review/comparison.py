@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphopt.errors import guarded
-from graphopt.io import Source, name_of
-from graphopt.io.validity import diagnose
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Value
 from graphopt.ir.tensor import Tensor
 from graphopt.review import matching, spelling
 from graphopt.review.loading import Subject, load_whole
 from graphopt.review.matching import Side, Vertex
+from graphopt.sources import Source, diagnose, name_of
 
 KINDS = ("interface", "opset", "metadata", "node", "weight")
 _LISTED = ("node", "weight")  # the roles that get a line when they are added or removed

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphopt.errors import GraphoptError, about
-from graphopt.io import Source, is_paddle, name_of, read_model
 from graphopt.io.external_data import Locator
 from graphopt.io.reading import read_proto
 from graphopt.io.validity import leave_out
@@ -15,6 +14,8 @@ from graphopt.ir.graph import Graph, Model, Node, Value
 from graphopt.ir.proto import FunctionProto, GraphProto, ModelProto, TensorProto, ValueInfoProto
 from graphopt.ir.shapes import Analysis
 from graphopt.ir.tensor import Span, Tensor
+from graphopt.paddle import is_paddle
+from graphopt.sources import Source, name_of, read_model
 
 
 class InvalidGraphError(GraphoptError):

@@ -4,13 +4,12 @@ from collections import Counter
 from typing import Any
 
 from graphopt.errors import guarded
-from graphopt.io import Source, name_of, stored_size
-from graphopt.io.validity import diagnose
 from graphopt.ir.graph import Model
 from graphopt.passes import lookup_tables, lower_cond, momentum_inputs, variable_format
 from graphopt.pipeline.report import Census
 from graphopt.review import spelling
 from graphopt.review.loading import Subject, load_whole
+from graphopt.sources import Source, diagnose, name_of, stored_size
 
 FORMAT_VERSION = 1
 _LARGEST = 10

@@ -10,9 +10,9 @@ import numpy as np
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Model, Node, Value
 from graphopt.ir.proto import AttributeProto, TypeProto
-from graphopt.ir.schemas import DTYPE_ATTRIBUTES
 from graphopt.ir.tensor import Tensor
 from graphopt.review.loading import Subject, is_absent
+from graphopt.review.operators import DTYPE_ATTRIBUTES
 
 _LISTED = 8  # a tensor or a list with more elements is summarized with a hash
 _QUOTED = 60  # and so is a longer string

@@ -9,18 +9,18 @@ from typing import Any, Self
 import numpy as np
 
 from graphopt.errors import GraphoptError, about
-from graphopt.io import read_model
 from graphopt.ir.graph import Graph, Model
 from graphopt.ir.proto import ModelProto, TensorProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array, Tensor
 from graphopt.ir.to_proto import Writer, place_inline
 from graphopt.options import StrPath
+from graphopt.runtimes import Mode, Openable, Refused, Session, Values
+from graphopt.runtimes.onnxruntime import CallersOrtSession
 from graphopt.serving.manifest import Manifest, Port, StoredTable
 from graphopt.serving.opening import open_store
 from graphopt.serving.stages import plan_stages
-
-_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+from graphopt.sources import read_model
 
 
 class TableSession:
@@ -114,35 +114,44 @@ class TableSession:
         return strays
 
 
+class ServedSession(Session):
+    """A dense model with its store, in the form in which verification runs a model."""
+
+    name = "TableSession"
+
+    def __init__(self, dense: Path, store: StrPath) -> None:
+        self._store = store
+        super().__init__(Openable(dense))
+
+    def _open(self, model: Openable, mode: Mode) -> None:
+        assert isinstance(model.content, Path)
+        self._served = served = TableSession(model.content, self._store)
+        self.inputs, self.outputs = [*served.input_names, *served._optional], served.output_names
+
+    def _run(self, names: list[str], feeds: Values, seconds: float) -> list[Any]:
+        return self._served.run(names, feeds)
+
+
 class _Runner:
     """One stage in onnxruntime."""
 
     def __init__(self, model: Model, graph: Graph, options: Any, providers: Any) -> None:
-        import onnxruntime
-
-        self.inputs = [value.name for value in graph.inputs]
-        self.outputs = [value.name for value in graph.outputs]
-        if not self.outputs:
+        self.session: Session | None = None
+        if not graph.outputs:
             return
-        options = options or onnxruntime.SessionOptions()
-        folder = None
-        if model.weight_files:
-            folder = Path(os.path.commonpath([path.parent for path in model.weight_files]))
-            options.add_session_config_entry(_WEIGHTS_FOLDER, str(folder))
+        folders = [path.parent for path in model.weight_files]
+        folder = Path(os.path.commonpath(folders)) if folders else None
+        stage = Openable(_serialize(model, graph, folder), str(folder or ""))
         try:
-            data = _serialize(model, graph, folder)
-            self.session = onnxruntime.InferenceSession(data, options, providers)
-        except Exception as error:  # onnxruntime's errors have no base of their own
-            raise GraphoptError(f"onnxruntime can't load the model: {error}") from error
+            self.session = CallersOrtSession(stage, options, providers)
+        except Refused as refusal:
+            raise GraphoptError(f"onnxruntime can't load the model: {refusal}") from refusal
 
     def run(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        if not self.outputs:
-            return {}
-        feeds = {name: values[name] for name in self.inputs if name in values}
         try:
-            return dict(zip(self.outputs, self.session.run(self.outputs, feeds), strict=True))
-        except Exception as error:
-            raise GraphoptError(f"onnxruntime failed: {error}") from error
+            return {} if self.session is None else self.session.run(values)
+        except Refused as refusal:
+            raise GraphoptError(f"onnxruntime failed: {refusal}") from refusal
 
 
 def _serialize(model: Model, graph: Graph, folder: Path | None) -> bytes:

@@ -3,34 +3,41 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from graphopt.errors import GraphoptError, about
-from graphopt.io import read_model, stage_model
+from graphopt.io import stage_model
 from graphopt.ir import table_marks
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array
-from graphopt.options import StrPath
+from graphopt.options import Options, StrPath
 from graphopt.passes.lookup_tables import Table, find_tables
 from graphopt.passes.lookup_tables.distribution import describe_reader, table_named
-from graphopt.pipeline.transform import plain_conversion
+from graphopt.pipeline.running import plain_conversion
+from graphopt.pipeline.verifying import accepts, verifier_for
+from graphopt.runtimes import Openable
 from graphopt.serving import manifest
 from graphopt.serving.detaching import Layout, arranged_rows, detach, forget_table, layout_of
 from graphopt.serving.manifest import Manifest, StoredTable
 from graphopt.serving.opening import open_store
+from graphopt.serving.session import ServedSession
 from graphopt.serving.stages import plan_stages
+from graphopt.sources import read_model
+from graphopt.verification import Verification
 
 LARGE_TABLE = 1 << 20  # bytes above which a table is moved without being named
 
 
 @dataclass(frozen=True)
 class Split:
-    output: Path
+    output: Path | None  # None if verification kept it from being written
     size: int  # bytes of the dense model
     store: str  # without any password
     tables: list[StoredTable]
     warnings: list[str]
+    verification: Verification
 
 
 class _Immovable(GraphoptError):
@@ -40,10 +47,17 @@ class _Immovable(GraphoptError):
 
 
 def split(
-    source: StrPath, store: StrPath, output: StrPath | None = None, names: Sequence[str] = ()
+    source: StrPath,
+    store: StrPath,
+    output: StrPath | None = None,
+    names: Sequence[str] = (),
+    options: Options | None = None,
 ) -> Split:
-    """Move the distributed tables and those named; if there are none, all large ones."""
-    path = Path(source)
+    """Move the distributed tables and those named; if there are none, all large ones.
+
+    Of the options, those about verification count.
+    """
+    path, options = Path(source), options or Options()
     target = path.parent / f"{path.stem}.dense.onnx" if output is None else Path(output)
     with about(path):
         if target.exists() and path.exists() and target.samefile(path):
@@ -53,9 +67,19 @@ def split(
     with closing(open_store(store)) as opened, stage_model(model, target) as staged:
         for table, rows in stored:
             opened.fill(table, rows)
-        size = staged.size
-        staged.commit()
-    return Split(target, size, opened.label, [table for table, _ in stored], warnings)
+        verification = _verify(path, staged.path, store, options)
+        size, accepted = staged.size, accepts(options, verification)
+        if accepted:
+            staged.commit()
+    tables = [table for table, _ in stored]
+    return Split(target if accepted else None, size, opened.label, tables, warnings, verification)
+
+
+def _verify(whole: Path, dense: Path, store: StrPath, options: Options) -> Verification:
+    if not options.verify:
+        return Verification("skipped")
+    with verifier_for(whole, options, interior=False) as verifier:
+        return verifier.check_served(Openable(dense), partial(ServedSession, dense, store))
 
 
 def _dense_model(

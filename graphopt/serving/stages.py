@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Value
+from graphopt.ir.needs import needed_nodes
 from graphopt.serving.manifest import Port
 
 
@@ -32,7 +33,8 @@ def plan_stages(model: Model, ports: Sequence[Port]) -> list[Stage]:
         if not batch:
             raise GraphoptError("the ids of a lookup depend on its own rows")
         waiting = [port for port in waiting if port not in batch]
-        nodes = _needed([values[port.ids] for port in batch], left)
+        needed = needed_nodes((values[port.ids] for port in batch), whole_subgraphs=True)
+        nodes = [node for node in left if node in needed]
         for node in nodes:
             del left[node]
         read_later = {value for node in (*left, main.sink) for value in node.reads()}
@@ -40,15 +42,6 @@ def plan_stages(model: Model, ports: Sequence[Port]) -> list[Stage]:
         stages.append(Stage(_view(main, nodes, [], results), batch))
     results = [value for value in main.outputs if not _is_passed_on(value, left)]
     return [*stages, Stage(_view(main, list(left), main.inputs, results), [])]
-
-
-def _needed(values: Sequence[Value], candidates: dict[Node, None]) -> list[Node]:
-    wanted, found = set(values), []
-    for node in reversed(candidates):
-        if not wanted.isdisjoint(node.outputs):
-            wanted.update(node.reads())
-            found.append(node)
-    return found[::-1]
 
 
 def _view(main: Graph, nodes: list[Node], inputs: Iterable[Value], results: list[Value]) -> Graph:

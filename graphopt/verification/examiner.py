@@ -1,56 +1,68 @@
 """Holds the original's results, and gives the verdict on each candidate."""
 
-import numpy as np
+from collections.abc import Callable
+from dataclasses import replace
 
+from graphopt.io.packing import Packed
 from graphopt.ir.facts import GRADIENT
-from graphopt.ir.proto import GraphProto, ValueInfoProto
-from graphopt.verification.comparison import Comparison
-from graphopt.verification.interface import Translation, require_same_interface
-from graphopt.verification.messages import needed
-from graphopt.verification.original import Announce, Original
-from graphopt.verification.packing import Packed
-from graphopt.verification.programs import INFERENCE, NEXT, START, STEP, Program, programs_of
+from graphopt.ir.proto import ValueInfoProto
+from graphopt.runtimes import Mode, Openable, OrtSession, Session, Values
+from graphopt.runtimes.child_main import announce, limit_memory
+from graphopt.verification.comparing.deployed import DeployedComparison
+from graphopt.verification.comparing.interface import Translation, require_same_interface
+from graphopt.verification.comparing.interior import Comparison
+from graphopt.verification.comparing.summary import summarize, summarize_served
 from graphopt.verification.result import Verification
-from graphopt.verification.runners import OrtRunner, Values
-from graphopt.verification.seeds import seed_random_nodes
+from graphopt.verification.running.messages import copied
+from graphopt.verification.running.original import OVERRIDDEN, Original
+from graphopt.verification.running.original_file import OriginalFile
+from graphopt.verification.running.programs import (
+    INFERENCE,
+    NEXT,
+    START,
+    STEP,
+    Program,
+    programs_of,
+)
+from graphopt.verification.running.seeds import seed_random_nodes
+from graphopt.verification.running.trials import run_trials
 from graphopt.verification.task import CANDIDATE, CannotVerify, Mismatch, Task
-from graphopt.verification.trials import run_trials
 
 
 class Examiner:
-    def __init__(self, task: Task, announce: Announce = lambda _: None) -> None:
+    def __init__(self, task: Task) -> None:
         """Runs the original. Raises GraphoptError if it rejects the user's inputs."""
-        self.task, self.announce = task, announce
-        self.programs = programs_of(task.original)
+        limit_memory(task.memory)
+        self.task, self.programs = task, programs_of(task.original)
         self.originals: dict[str, Original | CannotVerify] = {}
-        self.is_step = task.options.as_step and STEP in self.programs
+        self.is_step = task.policy.is_step and STEP in self.programs
+        self.main = STEP if self.is_step else INFERENCE  # the program that the result's file runs
         for name, program in self.programs.items():
             if not (self.is_step and name == INFERENCE):
                 try:
                     self.originals[name] = self._run_original(name, program)
                 except CannotVerify as obstacle:
                     self.originals[name] = obstacle
+        main = self.originals[self.main]
+        self.file = OriginalFile(task, main if isinstance(main, Original) else None)
 
-    def check(self, candidate: Packed) -> Verification:
-        self.announce(CANDIDATE)
-        try:
-            return self._check(programs_of(candidate))
-        except Mismatch as mismatch:
-            return Verification("failed", str(mismatch))
-        except CannotVerify as obstacle:
-            return Verification("unverified", str(obstacle))
+    def check(self, file: Openable, candidate: Packed) -> Verification:
+        return _verdict(lambda: self._check(file, programs_of(candidate)))
+
+    def check_served(self, file: Openable, serve: Callable[[], Session]) -> Verification:
+        return _verdict(lambda: self._check_served(file, serve))
 
     def _run_original(self, name: str, program: Program) -> Original:
         graph = program.proto.graph
         if any(f"{node.domain}.{node.op_type}" == GRADIENT for node in graph.node):
             raise CannotVerify("neither onnxruntime nor onnx.reference can run a Gradient node")
         seed_random_nodes(program.proto, program.proto)
-        if self.task.options.outputs and name in (INFERENCE, STEP):
+        if self.task.policy.kept_outputs and name in (INFERENCE, STEP):
             state = [output for output in program.outputs if output.endswith(NEXT)]
-            _keep_outputs(graph, [*self.task.options.outputs, *state])
-        self.announce("")
-        original = Original(program, self.task, self.announce)
-        if name == (STEP if self.is_step else INFERENCE):
+            program = _cut(program, [*self.task.policy.kept_outputs, *state])
+        announce("")
+        original = Original(program, self.task)
+        if name == self.main:
             for given in self.task.given:
                 original.run_given(given.label, given.feeds, given.expected)
         run_trials(original, self._initial_state())
@@ -64,16 +76,20 @@ class Examiner:
             for output in start.program.outputs
         }
 
-    def _check(self, theirs: dict[str, Program]) -> Verification:
-        options, main = self.task.options, self.programs[INFERENCE]
-        translation = Translation(main.proto, theirs[INFERENCE].proto, options)
+    def _check(self, file: Openable, theirs: dict[str, Program]) -> Verification:
+        policy, main = self.task.policy, self.programs[INFERENCE]
+        translation = Translation(main.proto, theirs[INFERENCE].proto, policy)
         if self.is_step:
             theirs = theirs if len(theirs) > 1 else {STEP: theirs[INFERENCE]}
         elif theirs.keys() != self.programs.keys():
             raise Mismatch("the training_info has other graphs")
         else:
-            require_same_interface(main, theirs[INFERENCE], translation, options)
-        comparisons, obstacles = [], []
+            require_same_interface(main, theirs[INFERENCE], translation, policy)
+        deployed = DeployedComparison(self.file, translation)
+        lowered = self._is_lowered(theirs[self.main])
+        if way := (OrtSession, Mode.DEPLOYED) if lowered else self._way(deployed):
+            deployed.run(lambda: way[0](file, way[1]))
+        comparisons, obstacles = {}, []
         for name, original in self.originals.items():
             if name not in theirs:
                 continue
@@ -81,76 +97,81 @@ class Examiner:
                 obstacles.append(original)
                 continue
             try:
-                comparisons.append(self._compare(name, original, theirs[name], translation))
+                comparisons[name] = self._compare(name, original, theirs[name], translation)
             except CannotVerify as obstacle:
                 obstacles.append(obstacle)  # another graph may yet show a mismatch
             except Mismatch as mismatch:
                 raise Mismatch(mismatch if name == INFERENCE else f"{name}: {mismatch}") from None
         if obstacles:
             raise obstacles[0]
-        return _summary(comparisons)
+        deployed.judge(comparisons[self.main].drifted)
+        return summarize(list(comparisons.values()), deployed)
+
+    def _check_served(self, file: Openable, serve: Callable[[], Session]) -> Verification:
+        proto, original = self.programs[INFERENCE].proto, self.originals[INFERENCE]
+        deployed = DeployedComparison(self.file, Translation(proto, proto, self.task.policy))
+
+        def open_result() -> Session:
+            assert self.file.way is not None
+            OrtSession(file, self.file.way[1])
+            return serve()
+
+        if self.file.way is not None:
+            # A table that callers could override is no input any more.
+            deployed.run(open_result, [c for c in self.file.cases if c.kind == OVERRIDDEN])
+        if isinstance(original, CannotVerify):
+            raise original
+        deployed.judge({})
+        if not deployed.results:
+            raise CannotVerify("the interface has a type that can't be fed or read")
+        return summarize_served(deployed)
+
+    def _way(self, deployed: DeployedComparison) -> tuple[type[Session], Mode] | None:
+        """How to open the result: as the original opened, or else as the part that was cut."""
+        original = self.file.original
+        if self.file.way is None and deployed.is_part and original is not None:
+            return original.runner.runtime, Mode.DEPLOYED
+        return self.file.way
+
+    def _is_lowered(self, program: Program) -> bool:
+        """A step is written to run in onnxruntime, even if the original needs onnx.reference."""
+        standard = not any(node.domain for node in program.proto.graph.node)
+        return self.task.policy.is_step and standard and self.file.original is not None
 
     def _compare(
         self, name: str, original: Original, program: Program, translation: Translation
     ) -> Comparison:
         seed_random_nodes(program.proto, original.program.proto)
         next_state = [output for output in original.program.outputs if output.endswith(NEXT)]
-        pinned = self.task.options.outputs if name == INFERENCE else ()
+        pinned = self.task.policy.kept_outputs if name == INFERENCE else ()
         for output in (*pinned, *next_state):
             if translation.name(output) not in program.outputs:
                 raise Mismatch(f"the outputs lack {output!r}")
-        # A step is written to run in onnxruntime, even if the original needs onnx.reference.
-        lowered = self.task.options.as_step and _is_standard(program)
-        kind = OrtRunner if lowered else type(original.runner)
-        comparison = Comparison(original, program, kind, translation)
+        runtime = OrtSession if self._is_lowered(program) else original.runner.runtime
+        comparison = Comparison(original, program, runtime, translation)
         if not comparison.outputs:
             raise CannotVerify("the models have no output to compare")
         comparison.run()
         return comparison
 
 
-def _keep_outputs(graph: GraphProto, names: list[str]) -> None:
+def _verdict(check: Callable[[], Verification]) -> Verification:
+    announce(CANDIDATE)
+    try:
+        return check()
+    except Mismatch as mismatch:
+        return Verification("failed", str(mismatch))
+    except CannotVerify as obstacle:
+        return Verification("unverified", str(obstacle))
+
+
+def _cut(program: Program, names: list[str]) -> Program:
     """What the user cuts off need not be able to run."""
-    declared = {value.name: value for value in graph.output}
-    outputs = [declared.get(name) or ValueInfoProto(name=name) for name in dict.fromkeys(names)]
-    nodes, _ = needed(graph, names, ())
-    graph.ClearField("node")
-    graph.ClearField("output")
-    graph.node.extend(nodes)
-    graph.output.extend(outputs)
-
-
-def _is_standard(program: Program) -> bool:
-    return not any(node.domain for node in program.proto.graph.node)
-
-
-def _summary(comparisons: list[Comparison]) -> Verification:
-    cases = [case for each in comparisons for case in each.cases]
-    runtimes = [
-        name for each in comparisons for name in (each.kind.name, each.original.runner.name)
-    ]
-    notes = [note for each in comparisons for note in each.notes]
-    widest = max(comparisons, key=lambda each: len(each.original.watched))
-    if widest.original.branches.untracked:
-        notes.append(f"not known: which way {widest.original.branches.untracked} inner Ifs went")
-    if widest.original.unwatched and widest.interior:
-        notes.append(f"{widest.original.unwatched} interior values were left out, to save memory")
-    return Verification(
-        "verified",
-        runtime=" and ".join(dict.fromkeys(runtimes)),
-        inputs=tuple(case.kind for case in cases),
-        shapes=tuple({n: list(np.shape(a)) for n, a in _arrays(c.feeds).items()} for c in cases),
-        outputs=len({name for each in comparisons for name in each.outputs}),
-        interior_values=len({name for each in comparisons for name in each.interior}),
-        largest_error=max(each.largest_error for each in comparisons),
-        output_error=max(each.output_error for each in comparisons),
-        output_difference=max(each.output_difference for each in comparisons),
-        rejudged=sum(len(each.rejudged) for each in comparisons),
-        sensitive=tuple({name: None for each in comparisons for name in each.sensitive}),
-        untaken_branches=tuple(widest.original.branches.untaken),
-        notes=tuple(dict.fromkeys(notes)),
+    proto = copied(program.proto)
+    declared = {value.name: value for value in program.proto.graph.output}
+    del proto.graph.node[:], proto.graph.output[:]
+    proto.graph.node.extend(program.needed(names)[0])
+    proto.graph.output.extend(
+        declared.get(n) or ValueInfoProto(name=n) for n in dict.fromkeys(names)
     )
-
-
-def _arrays(values: Values) -> Values:
-    return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    return replace(program, proto=proto)

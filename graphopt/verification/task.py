@@ -1,22 +1,23 @@
-"""What the worker is asked, and how it says that it can't give a verdict of `verified`."""
+"""What the child process is asked, and how it says that it can't give a verdict of `verified`."""
 
 from dataclasses import dataclass
 
-from graphopt.options import Options
-from graphopt.verification.given import Given
-from graphopt.verification.packing import Packed
+from graphopt.io.packing import Packed
+from graphopt.runtimes import Openable, Refused
+from graphopt.verification.inputs.given import Given
+from graphopt.verification.policy import Policy
 
-CANDIDATE = "the result"  # what the worker announces once the original has run
+CANDIDATE = "the result"  # what the child announces once the original has run
 
 
 @dataclass(frozen=True)
 class Task:
-    original: Packed
-    options: Options  # without `inputs` and `expect`, which are loaded as `given`
+    file: Openable  # of the original
+    original: Packed  # as graphopt reads that file
+    policy: Policy
     given: list[Given]
-    internal: bool  # whether interior values are compared too
-    memory: int  # the bytes that the worker may take
-    crashed: frozenset[str] = frozenset()  # the trials that ended an earlier worker
+    memory: int  # the bytes that the child may take
+    crashed: frozenset[str] = frozenset()  # the announced activities that ended an earlier child
 
 
 class Mismatch(Exception):
@@ -25,3 +26,7 @@ class Mismatch(Exception):
 
 class CannotVerify(Exception):
     """The models could not be run, or not be compared."""
+
+
+def verdict_on(refusal: Refused, what: str) -> Exception:
+    return (CannotVerify if refusal.out_of_resources else Mismatch)(f"{what}: {refusal}")

@@ -1,39 +1,54 @@
 """Verifies candidates against one original, in a process that may crash or be stopped."""
 
 import math
-import signal
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
-from graphopt.errors import GraphoptError
+from graphopt.io.packing import pack
 from graphopt.ir.graph import Model
-from graphopt.options import Options
-from graphopt.verification.given import load_given
-from graphopt.verification.packing import Packed, pack
-from graphopt.verification.process import Died, Worker
+from graphopt.options import Feeds, StrPath
+from graphopt.runtimes import Openable, Refused, Session
+from graphopt.runtimes.child import Child, Died
+from graphopt.runtimes.child_main import BrokeDown
+from graphopt.verification.examiner import Examiner
+from graphopt.verification.inputs.given import load_given
+from graphopt.verification.policy import Policy
 from graphopt.verification.result import Verification
 from graphopt.verification.task import CANDIDATE, Task
 
-_MAX_CRASHES = 3
+_MAX_CRASHES = 4
 _BASE_MEMORY = 900 << 20
 _MEMORY_PER_WEIGHT_BYTE = 12  # both models, their excerpts, and the activations of a deep net
 _MEMORY_PER_NODE = 32 << 10
 _MEMORY_PER_INPUT_ELEMENT = 4096
 
+Arrays = Sequence[Feeds | StrPath]
+
+
+class Subject(NamedTuple):
+    file: Openable  # for the runtime to open by itself
+    model: Model  # as graphopt reads it, to look inside
+
 
 class Verifier:
-    """The original starts to run at once, in the background. Use this as a context manager."""
+    """The original starts to run at once, in the background. Use this as a context manager.
 
-    def __init__(self, original: Model, options: Options, internal: bool = True) -> None:
-        self._timeout, self._from_paddle = options.verify_timeout, original.from_paddle
-        self._worker: Worker | None = Worker()
+    A check raises GraphoptError if the original rejects the user's own inputs.
+    """
+
+    def __init__(
+        self, original: Subject, policy: Policy, inputs: Arrays = (), expect: Arrays = ()
+    ) -> None:
+        self._timeout, self._from_paddle = policy.timeout, original.model.from_paddle
+        self._child: Child | None = Child()
         try:
-            self._task = make_task(original, options, internal)
+            self._task = make_task(original, policy, inputs, expect)
         except BaseException:
             self._stop()
             raise
-        self._worker.send(self._task)
+        self._child.hold(Examiner, self._task)
 
     def __enter__(self) -> Self:
         return self
@@ -41,58 +56,57 @@ class Verifier:
     def __exit__(self, *_: object) -> None:
         self._stop()
 
-    def check(self, candidate: Model) -> Verification:
-        """Raises GraphoptError if the original rejects the user's own inputs."""
-        deadline = time.monotonic() + self._timeout
-        return replace(self._ask(pack(candidate), deadline), plain_conversion=self._from_paddle)
+    def check(self, candidate: Subject) -> Verification:
+        return self._ask(Examiner.check, candidate.file, pack(candidate.model))
 
-    def _ask(self, candidate: Packed, deadline: float) -> Verification:
-        while True:
-            if self._worker is None:
-                self._worker = Worker()
-                self._worker.send(self._task)
-            worker = self._worker
-            worker.send(candidate)
+    def check_served(self, file: Openable, serve: Callable[[], Session]) -> Verification:
+        """For a file that answers only through `serve`, which must be fit to pickle."""
+        return self._ask(Examiner.check_served, file, serve)
+
+    def _ask(self, check: Callable[..., Verification], *arguments: object) -> Verification:
+        deadline, verdict = time.monotonic() + self._timeout, None
+        while verdict is None:
+            if self._child is None:
+                self._child = Child()
+                self._child.hold(Examiner, self._task)
             try:
-                answer: Verification | GraphoptError = worker.answer(deadline)
+                verdict = self._child.call(deadline, check, *arguments)
             except TimeoutError:
-                self._stop()
                 reason = f"no verdict within {self._timeout:g} s; --verify-timeout gives more time"
-                return Verification("unverified", reason)
+                verdict = Verification("unverified", reason)
+            except (Refused, BrokeDown) as error:
+                verdict = Verification("unverified", f"the comparison broke down: {error}")
             except Died as death:
                 self._stop()
-                if verdict := self._after_crash(str(death), worker.process.returncode):
-                    return verdict
-                continue
-            if isinstance(answer, GraphoptError):
-                raise answer
-            if answer.status == "unverified":
-                self._stop()  # it may have given up, or be short of memory
-            return answer
+                verdict = self._after(death)
+        if verdict.status == "unverified":
+            self._stop()  # it may have given up, or be short of memory
+        return replace(verdict, plain_conversion=self._from_paddle)
 
-    def _after_crash(self, during: str, code: int) -> Verification | None:
-        """None if it is worth starting again, without the inputs that the original crashed on."""
-        if during == CANDIDATE and code == -signal.SIGSEGV:
-            return Verification("failed", "onnxruntime crashed on the result, not on the original")
-        if during in ("", CANDIDATE) or len(self._task.crashed) >= _MAX_CRASHES:
-            return Verification("unverified", f"the process that runs the models ended ({code})")
-        self._task = replace(self._task, crashed=self._task.crashed | {during})
+    def _after(self, death: Died) -> Verification | None:
+        """None if it is worth starting again, without what the original crashed on."""
+        if death.during == CANDIDATE and death.crashed:
+            return Verification("failed", "the runtime crashed on the result, not on the original")
+        if death.during in ("", CANDIDATE) or len(self._task.crashed) >= _MAX_CRASHES:
+            return Verification("unverified", str(death))
+        self._task = replace(self._task, crashed=self._task.crashed | {death.during})
         return None
 
     def _stop(self) -> None:
-        if self._worker is not None:
-            self._worker.stop()
-            self._worker = None
+        if self._child is not None:
+            self._child.stop()
+            self._child = None
 
 
-def make_task(original: Model, options: Options, internal: bool = True) -> Task:
-    given, packed = load_given(original, options), pack(original)
+def make_task(original: Subject, policy: Policy, inputs: Arrays, expect: Arrays) -> Task:
+    model = original.model
+    given, packed = load_given(model, policy, inputs, expect), pack(model)
     elements = sum(getattr(feed, "size", 0) for each in given for feed in each.feeds.values())
-    for value in original.graph.inputs:
+    for value in model.graph.inputs:
         declared = value.declared.type.tensor_type.shape.dim if value.declared else ()
-        sizes = options.input_shapes.get(value.name) or [dim.dim_value for dim in declared]
+        sizes = policy.pinned_shapes.get(value.name) or [dim.dim_value for dim in declared]
         elements += math.prod(size for size in sizes if isinstance(size, int) and size > 0)
     memory = _BASE_MEMORY + _MEMORY_PER_WEIGHT_BYTE * packed.nbytes
-    memory += _MEMORY_PER_NODE * sum(len(graph.nodes) for graph in original.graphs())
+    memory += _MEMORY_PER_NODE * sum(len(graph.nodes) for graph in model.graphs())
     memory += min(_MEMORY_PER_INPUT_ELEMENT * elements, 8 << 30)
-    return Task(packed, replace(options, inputs=(), expect=()), given, internal, memory)
+    return Task(original.file, packed, policy, given, memory)

@@ -9,8 +9,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from graphopt import GraphoptError
-from graphopt.io import read_model, write_model
+from graphopt.io import write_model
 from graphopt.ir.to_proto import model_to_proto
+from graphopt.sources import read_model
 from tests.harness import parse, sketch
 
 MODEL = sketch("float[N,3] x", "a = MatMul(x, w) y = Relu(a)", w=(3, 8192))

@@ -9,7 +9,8 @@ from itertools import count
 import onnx
 import pytest
 
-from graphopt.io import read_model, write_model, writing
+from graphopt.io import write_model, writing
+from graphopt.sources import read_model
 from tests.harness import assert_equivalent, graphopt, ops, sketch
 
 MODEL = sketch("float[N,3] x", "a = MatMul(x, w) b = Mul(a, 2.0) y = Relu(b)", w=(3, 8192))

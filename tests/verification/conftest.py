@@ -1,20 +1,21 @@
 import pytest
 
-from graphopt.io import read_model
+from graphopt.io.packing import pack
 from graphopt.options import Options
+from graphopt.pipeline.verifying import policy_for, subject_of
 from graphopt.verification.examiner import Examiner
-from graphopt.verification.packing import pack
 from graphopt.verification.verifier import make_task
 from tests.harness import parse
 
 
 @pytest.fixture
 def examine():
-    """What the worker does, without the cost of a process."""
+    """What the child process does, without the cost of one."""
 
     def examine(original, candidate=None, internal=True, **options):
-        models = [parse(m) if isinstance(m, str) else m for m in (original, candidate or original)]
-        task = make_task(read_model(models[0]), Options(**options), internal)
-        return Examiner(task).check(pack(read_model(models[1])))
+        given = [parse(m) if isinstance(m, str) else m for m in (original, candidate or original)]
+        (a, b), options = map(subject_of, given), Options(**options)
+        task = make_task(a, policy_for(options, internal), options.inputs, options.expect)
+        return Examiner(task).check(b.file, pack(b.model))
 
     return examine

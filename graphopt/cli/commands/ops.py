@@ -12,7 +12,7 @@ from graphopt.errors import GraphoptError
 from graphopt.ir.facts import Trait
 
 if TYPE_CHECKING:
-    from graphopt.ir import schemas
+    from graphopt.review.operators import Operator
 
 _LISTED = {
     Trait.ELEMENTWISE: "elementwise",
@@ -32,7 +32,7 @@ def ops(
     opset: Annotated[int | None, Option(min=1, help="As in this opset, not the latest.")] = None,
 ) -> None:
     """Print what graphopt knows about operators."""
-    from graphopt.ir.schemas import operators
+    from graphopt.review.operators import operators
 
     known = operators(opset)
     if name is None:
@@ -49,7 +49,7 @@ def ops(
     print_lines(_description(spellings[name.casefold()]))
 
 
-def _facts(op: "schemas.Operator", every_trait: bool) -> Iterator[str]:
+def _facts(op: "Operator", every_trait: bool) -> Iterator[str]:
     if op.base:
         yield "base"
     if op.composite:
@@ -63,7 +63,7 @@ def _facts(op: "schemas.Operator", every_trait: bool) -> Iterator[str]:
         yield from ["symbolic-shapes"] * op.own_shape_rule
 
 
-def _description(op: "schemas.Operator") -> Iterator[Line]:
+def _description(op: "Operator") -> Iterator[Line]:
     yield f"{op.name}, since opset {op.since}", "bold"
     yield f"  {', '.join(_facts(op, True))}", ""
     width = max(len(argument.name) for argument in op.arguments)

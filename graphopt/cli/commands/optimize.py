@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from graphopt.cli import pins
+from graphopt.cli import flags, pins
 from graphopt.cli.pass_diff import print_pass_diff
 from graphopt.cli.summary import print_summary
 from graphopt.cli.terminal import BAD_INPUT, FINDING, ProgressBar, print_error
@@ -17,9 +17,9 @@ from graphopt.errors import GraphoptError
 from graphopt.io import replace_file
 from graphopt.options import VERIFY_TIMEOUT, Options
 from graphopt.pipeline.batch import Outcome, run_in_processes, run_task
-from graphopt.pipeline.job import accepts
-from graphopt.pipeline.order import selected_passes
-from graphopt.pipeline.targets import Task, plan_targets, require_free
+from graphopt.pipeline.destinations import Task, plan_targets, require_free
+from graphopt.pipeline.stages import selected_passes
+from graphopt.pipeline.verifying import accepts
 
 Texts = list[str] | None
 Paths = list[Path] | None
@@ -45,10 +45,10 @@ def optimize(
     diff: Annotated[bool, Option("--diff", help="Show each pass's changes.")] = False,
     diff_full: Annotated[bool, Option("--diff-full", help="Show repeated changes too.")] = False,
     dump_passes: Annotated[Path | None, Option(help="Save the model after each pass.")] = None,
-    verify: Annotated[bool, Option(help="Run both models and compare them.")] = True,
-    require_verified: Annotated[bool, Option(help="Write only a verified result.")] = False,
-    verify_timeout: Annotated[float, Option(min=0, help="Seconds to verify.")] = VERIFY_TIMEOUT,
-    inputs: Annotated[Paths, Option(metavar="NPZ", help="Verify on these inputs too.")] = None,
+    verify: flags.Verify = True,
+    require_verified: flags.RequireVerified = False,
+    verify_timeout: flags.VerifyTimeout = VERIFY_TIMEOUT,
+    inputs: flags.Inputs = None,
     expect: Annotated[Paths, Option(metavar="NPZ", help="The outputs for --inputs.")] = None,
     input_shape: Annotated[Texts, Option(metavar="X:1,3", help="Pin an input's shape.")] = None,
     input_value: Annotated[Texts, Option(metavar="X=1", help="Make an input constant.")] = None,

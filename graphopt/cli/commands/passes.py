@@ -4,7 +4,7 @@ import typer
 from rich.table import Table
 
 from graphopt.cli.terminal import console, styled
-from graphopt.pipeline.order import all_passes
+from graphopt.pipeline.stages import all_passes
 
 
 def register(app: typer.Typer) -> None:

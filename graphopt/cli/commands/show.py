@@ -25,8 +25,8 @@ def show(
     ] = False,
 ) -> None:
     """Print a model as stable text, one node a line."""
-    from graphopt.io.validity import diagnose
     from graphopt.review import listing, loading
+    from graphopt.sources import diagnose
 
     try:
         with guarded(model, lambda: diagnose(model)):

@@ -6,7 +6,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from graphopt.cli.terminal import byte_size, console, print_warning, styled
+from graphopt.cli import flags
+from graphopt.cli.lines import print_lines
+from graphopt.cli.summary import verification_lines, warn_if_unverified
+from graphopt.cli.terminal import FINDING, byte_size, console, print_warning, styled
+from graphopt.options import VERIFY_TIMEOUT, Options
 
 
 def register(app: typer.Typer) -> None:
@@ -22,6 +26,10 @@ def split(
     ],
     output: Annotated[Path | None, Option("--output", "-o", help="The file to write.")] = None,
     table: Annotated[list[str] | None, Option(metavar="NAME", help="Move this table.")] = None,
+    verify: flags.Verify = True,
+    require_verified: flags.RequireVerified = False,
+    verify_timeout: flags.VerifyTimeout = VERIFY_TIMEOUT,
+    inputs: flags.Inputs = None,
 ) -> None:
     """Move tables to a store, and write the rest as <stem>.dense.onnx for a TableSession.
 
@@ -29,10 +37,21 @@ def split(
     """
     from graphopt import serving
 
-    done = serving.split(model, store, output, table or ())
+    options = Options(
+        verify=verify,
+        require_verified=require_verified,
+        verify_timeout=verify_timeout,
+        inputs=inputs or (),
+    )
+    done = serving.split(model, store, output, table or (), options)
     for warning in done.warnings:
         print_warning(warning)
     out = console()
-    out.print(styled(f"{model} -> {done.output} ({byte_size(done.size)})", "bold"))
+    result = f"-> {done.output} ({byte_size(done.size)})" if done.output else "(nothing written)"
+    out.print(styled(f"{model} {result}", "bold"))
     for each in done.tables:
         out.print(styled(f"  {each.name} {list(each.shape)} -> {done.store}"))
+    print_lines(verification_lines(done.verification))
+    warn_if_unverified(str(model), done.verification)
+    if done.output is None:
+        raise typer.Exit(FINDING)

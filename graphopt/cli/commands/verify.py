@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from graphopt.cli import flags
 from graphopt.cli.terminal import FINDING, console, print_warning, styled
 from graphopt.options import VERIFY_TIMEOUT, Options
-from graphopt.pipeline import comparing
-from graphopt.pipeline.job import accepts
+from graphopt.pipeline import verifying
 
 
 def register(app: typer.Typer) -> None:
@@ -22,21 +22,19 @@ def verify(
     internal: Annotated[
         bool, Option("--internal", help="Compare interior values of the same name too.")
     ] = False,
-    inputs: Annotated[
-        list[Path] | None, Option(metavar="NPZ", help="Verify on these inputs too.")
-    ] = None,
+    inputs: flags.Inputs = None,
     require_verified: Annotated[
         bool, Option("--require-verified", help="Exit 1 if the models can't be compared.")
     ] = False,
-    verify_timeout: Annotated[float, Option(min=0, help="Seconds to verify.")] = VERIFY_TIMEOUT,
+    verify_timeout: flags.VerifyTimeout = VERIFY_TIMEOUT,
 ) -> None:
     """Run two models and compare them. Exit 1 on a mismatch."""
-    result = comparing.verify(a, b, internal=internal, inputs=inputs or (), timeout=verify_timeout)
+    result = verifying.verify(a, b, internal=internal, inputs=inputs or (), timeout=verify_timeout)
     headline, *details = result.describe()
     console().print(styled(headline, "bold"))
     for line in details:
         console().print(styled(f"  {line}"))
     if result.status == "unverified":
         print_warning(f"{b} was not compared with {a}")
-    if not accepts(Options(require_verified=require_verified), result):
+    if not verifying.accepts(Options(require_verified=require_verified), result):
         raise typer.Exit(FINDING)

@@ -3,9 +3,9 @@
 All that is proved holds on every input that the original model accepts in onnxruntime.
 """
 
-from graphopt.ir.shapes import control_flow, elementwise, indexing, layers, layout
-from graphopt.ir.shapes.analysis import Analysis, adopt
-from graphopt.ir.shapes.common import SHAPE_RULES, items
+from graphopt.ir.shapes import control_flow, elementwise, fallback, indexing, layers, layout
+from graphopt.ir.shapes.analysis import SHAPE_RULES, Analysis, adopt
+from graphopt.ir.shapes.common import items
 
 __all__ = [
     "SHAPE_RULES",
@@ -13,6 +13,7 @@ __all__ = [
     "adopt",
     "control_flow",
     "elementwise",
+    "fallback",
     "indexing",
     "items",
     "layers",

@@ -1,21 +1,35 @@
 """Runs the shape rules over a model, names what they don't know, and keeps what they learn."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from graphopt.ir import dims, dtypes
+from graphopt.ir.attributes import are_well_typed
 from graphopt.ir.dims import Dim, Kind, Symbol, Term
 from graphopt.ir.graph import Graph, Model, Node, Value
+from graphopt.ir.needs import needed_nodes
 from graphopt.ir.proto import TypeProto
-from graphopt.ir.shapes.common import MAX_ELEMENTS, SHAPE_RULES, Impossible, Type
+from graphopt.ir.shapes.common import MAX_ELEMENTS, Impossible, Type
 from graphopt.ir.shapes.elements import symbolic_elements
-from graphopt.ir.shapes.fallback import infer_with_onnx
 
 _MAX_WEIGHT = 40  # a longer expression becomes a symbol, so that work per node stays bounded
 _TRACKED = (dtypes.INT64, dtypes.INT32, dtypes.BOOL)
-_MALFORMED = (IndexError, KeyError, TypeError, ValueError, AttributeError, ArithmeticError)
+# A missing operand or attribute, or a number out of range. Any other error is a bug in a rule.
+_MALFORMED = (IndexError, KeyError, ValueError, ArithmeticError)
+
+OTHERS = "*"  # stands for each operator that has no rule of its own
+ShapeRule = Callable[[Node, "Analysis"], Type | list[Type]]
+SHAPE_RULES: dict[str, ShapeRule] = {}
+
+
+def shape_rule(*ops: str) -> Callable[[ShapeRule], ShapeRule]:
+    def register(function: ShapeRule) -> ShapeRule:
+        SHAPE_RULES.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
 
 
 class Analysis:
@@ -39,7 +53,7 @@ class Analysis:
             if value.default is not None and value.dtype == dtypes.UNKNOWN:
                 self.settle(value, Type(value.default.dtype, value.default.shape))
         # Only a node that always runs proves anything by its success.
-        certain = _needed_nodes(graph) if graph is self.model.graph else set()
+        certain = needed_nodes(graph.outputs) if graph is self.model.graph else set()
         for node in graph.nodes:
             self._learning = node in certain
             self.infer(node)
@@ -51,7 +65,9 @@ class Analysis:
         node.must_fail = node.suspect = False
         types: list[Type] = []
         try:
-            found = SHAPE_RULES.get(node.op, infer_with_onnx)(node, self)
+            if node.op in SHAPE_RULES and not are_well_typed(node):
+                raise ValueError("an attribute is of another type than the operator takes")
+            found = (SHAPE_RULES.get(node.op) or SHAPE_RULES[OTHERS])(node, self)
             types = found if isinstance(found, list) else [found]
         except Impossible:
             node.must_fail = node.suspect = True
@@ -201,12 +217,3 @@ def _fits(shape: tuple[int, ...], sizes: list[Dim]) -> bool:
 
 def _knowledge(value: Value) -> tuple[object, ...]:
     return value.dtype, value.shape, None if value.elements is None else list(value.elements.flat)
-
-
-def _needed_nodes(graph: Graph) -> set[Node]:
-    needed = {graph.sink}
-    for node in reversed(graph.nodes):
-        # A user in a subgraph may be dead itself; not counting it only proves less.
-        if any(not needed.isdisjoint(value.uses) for value in node.outputs):
-            needed.add(node)
-    return needed

@@ -1,15 +1,12 @@
-"""The table of shape rules, and what they share."""
+"""What the shape rules share."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.dims import Dim, Shape
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.proto import TypeProto
-
-if TYPE_CHECKING:
-    from graphopt.ir.shapes.analysis import Analysis
 
 MAX_ELEMENTS = 64  # integer tensors up to this size carry symbolic elements
 
@@ -24,18 +21,6 @@ class Type(NamedTuple):
 
 class Impossible(Exception):
     """The node fails whenever it runs."""
-
-
-ShapeRule = Callable[[Node, "Analysis"], Type | list[Type]]
-SHAPE_RULES: dict[str, ShapeRule] = {}
-
-
-def shape_rule(*ops: str) -> Callable[[ShapeRule], ShapeRule]:
-    def register(function: ShapeRule) -> ShapeRule:
-        SHAPE_RULES.update(dict.fromkeys(ops, function))
-        return function
-
-    return register
 
 
 def type_of(value: Value) -> Type:

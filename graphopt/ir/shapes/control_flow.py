@@ -3,8 +3,8 @@
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.dims import Dim
 from graphopt.ir.graph import Graph, Node
-from graphopt.ir.shapes.analysis import Analysis
-from graphopt.ir.shapes.common import Type, items, shape_rule, type_of
+from graphopt.ir.shapes.analysis import Analysis, shape_rule
+from graphopt.ir.shapes.common import Type, items, type_of
 
 _HOPEFUL_DEPTH = 3  # a body is inferred up to three times, which must not compound without end
 

@@ -4,18 +4,17 @@ from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.dims import Dim
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node
-from graphopt.ir.shapes.analysis import Analysis
+from graphopt.ir.shapes.analysis import Analysis, shape_rule
 from graphopt.ir.shapes.common import (
     Type,
     axis_in,
     broadcast_shapes,
-    shape_rule,
     type_of,
     unknown_sizes,
 )
 
 
-@shape_rule(*facts.ops_with(Trait.ELEMENTWISE))
+@shape_rule(*facts.ELEMENTWISE)
 def elementwise(node: Node, _: Analysis) -> Type:
     if "broadcast" in node.attrs:
         raise ValueError("broadcasting before opset 7 follows other rules")
@@ -89,7 +88,7 @@ def dynamic_quantize(node: Node, _: Analysis) -> list[Type]:
     ]
 
 
-@shape_rule(*facts.ops_with(Trait.REDUCES))
+@shape_rule(*facts.REDUCTIONS)
 def reduce(node: Node, _: Analysis) -> Type:
     data, keep = node.inputs[0], node.attrs.get("keepdims", 1)
     axes = facts.ints(node, "axes", ())

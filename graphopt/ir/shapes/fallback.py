@@ -1,23 +1,20 @@
 """Types and shapes of the rare operators, from onnx's own inference."""
 
-from typing import TYPE_CHECKING
-
 from graphopt.ir import dtypes, facts
 from graphopt.ir.dims import Dim
 from graphopt.ir.graph import ABSENT, Node
 from graphopt.ir.proto import NodeProto, TensorProto, TypeProto
+from graphopt.ir.shapes.analysis import OTHERS, Analysis, shape_rule
 from graphopt.ir.shapes.common import Type
 from graphopt.ir.tensor import LARGE
 from graphopt.ir.to_proto import Writer, type_of, write_tensor
-
-if TYPE_CHECKING:
-    from graphopt.ir.shapes.analysis import Analysis
 
 # onnx and onnxruntime disagree on these sizes at times, so only the rank is taken.
 _DISPUTED = ("LpPool", "MaxUnpool", "STFT", "DFT", "Col2Im", "DeformConv")
 
 
-def infer_with_onnx(node: Node, analysis: "Analysis") -> list[Type]:
+@shape_rule(OTHERS)
+def infer_with_onnx(node: Node, analysis: Analysis) -> list[Type]:
     if node.subgraphs:
         return _unknown_control_flow(node, analysis)
     given = [value for value in node.inputs if value is not ABSENT]
@@ -47,7 +44,7 @@ def infer_with_onnx(node: Node, analysis: "Analysis") -> list[Type]:
     return [_type(found.get(value.name, TypeProto()), node.op) for value in node.outputs]
 
 
-def _unknown_control_flow(node: Node, analysis: "Analysis") -> list[Type]:
+def _unknown_control_flow(node: Node, analysis: Analysis) -> list[Type]:
     for graph in node.subgraphs:
         for value in graph.inputs:
             analysis.settle(value, Type(dtypes.UNKNOWN))

@@ -4,14 +4,13 @@ from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.dims import Dim
 from graphopt.ir.graph import Node
 from graphopt.ir.kernels import OPEN_END, is_disputed, slice_range
-from graphopt.ir.shapes.analysis import Analysis
+from graphopt.ir.shapes.analysis import Analysis, shape_rule
 from graphopt.ir.shapes.common import (
     Impossible,
     Type,
     argument_items,
     axis_in,
     items,
-    shape_rule,
     unknown_sizes,
 )
 

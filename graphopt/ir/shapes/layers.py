@@ -5,14 +5,13 @@ import math
 from graphopt.ir import dims, dtypes
 from graphopt.ir.dims import Dim
 from graphopt.ir.graph import Node
-from graphopt.ir.shapes.analysis import Analysis
+from graphopt.ir.shapes.analysis import Analysis, shape_rule
 from graphopt.ir.shapes.common import (
     Impossible,
     Sizes,
     Type,
     broadcast_shapes,
     items,
-    shape_rule,
     unknown_sizes,
 )
 
@@ -61,7 +60,10 @@ def convolution(node: Node, analysis: Analysis) -> Type:
     if node.op == "ConvTranspose":
         return Type(dtype, [data[0], weight[1] * group, *_spread(node, data[2:], kernel)])
     analysis.require_equal(data[1], weight[1] * group)
-    return Type(dtype, [data[0], weight[0], *_windows(node, data[2:], kernel)])
+    space = _windows(node, data[2:], kernel)
+    for size in filter(None, space):
+        analysis.require_positive(size)  # a convolution fails rather than give an empty image
+    return Type(dtype, [data[0], weight[0], *space])
 
 
 @shape_rule("MaxPool", "AveragePool")

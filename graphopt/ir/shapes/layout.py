@@ -6,7 +6,7 @@ from collections import Counter
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.dims import Dim, Shape
 from graphopt.ir.graph import Node
-from graphopt.ir.shapes.analysis import Analysis
+from graphopt.ir.shapes.analysis import Analysis, shape_rule
 from graphopt.ir.shapes.common import (
     Impossible,
     Sizes,
@@ -15,7 +15,6 @@ from graphopt.ir.shapes.common import (
     axis_in,
     broadcast_shapes,
     items,
-    shape_rule,
     unknown_sizes,
 )
 

@@ -9,39 +9,32 @@ from graphopt.passes.fuse import (
     absorb_inputs,
     absorb_outputs,
     activations,
+    attention,
     attention_forms,
     gathers,
+    group_norm,
     normalization,
     products,
+    rotary,
     splits,
 )
-from graphopt.passes.fuse.attention import attention_rule
-from graphopt.passes.fuse.group_norm import group_norm_rule
-from graphopt.passes.fuse.rotary import rotary_rule
+from graphopt.targets import target_for
 
-RULES = rules_of(
-    activations, normalization, absorb_outputs, absorb_inputs, products, splits, gathers
-)
-
-_REFUSALS = {
-    "Attention": "an empty batch or sequence, and inputs that match only by broadcasting",
-    "GroupNormalization": "an empty batch or image",
-    "RotaryEmbedding": "an empty input",
-}
+RULES = [
+    *rules_of(attention, group_norm, rotary, attention_forms, activations, normalization),
+    *rules_of(absorb_outputs, absorb_inputs, products, splits, gathers),
+]
 
 
-def _run(rewriter: Rewriter, options: Options) -> None:
-    # Only a user who asks for an opset agrees to operators that refuse more than the original.
-    may_refuse = options.opset is not None
-    strict = [each(may_refuse) for each in (attention_rule, group_norm_rule, rotary_rule)]
-    rewriter.apply([*strict, *(rules_of(attention_forms) if may_refuse else ()), *RULES])
+def _run(rewriter: Rewriter, _options: Options) -> None:
+    rewriter.apply(RULES)
 
 
 def _remarks(model: Model, options: Options) -> Remarks:
-    made = {node.op for node in model.walk() if node.source is None and options.opset}
-    return Remarks(
-        [f"onnxruntime's {op} refuses {_REFUSALS[op]}" for op in _REFUSALS if op in made]
-    )
+    target = target_for(options)
+    made = {node.op for node in model.walk() if node.source is None and target.refusals_accepted}
+    refusals = target.refusals.items()
+    return Remarks([f"{target.name}'s {op} refuses {what}" for op, what in refusals if op in made])
 
 
 PASS = Pass(

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from graphopt.ir import facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
+from graphopt.ir.target import Fusion, Target
 from graphopt.ir.tensor import Array
 from graphopt.passes.affine import AFFINE_OPS, Affine, as_affine, narrowed, per_channel
 from graphopt.passes.fuse.activations import ends_gelu
-from graphopt.passes.fuse.layers import PRODUCTS, Layer, as_layer
+from graphopt.passes.fuse.layers import Layer, as_layer
 from graphopt.passes.fuse.normalization import ends_normalization
 from graphopt.passes.matching import axes_of, fits_into
 from graphopt.passes.simplify.slices import zero_padding
@@ -17,19 +19,13 @@ from graphopt.passes.simplify.slices import zero_padding
 _LARGEST_SHIFT = 512
 
 
-@rule(*PRODUCTS)
+@rule(*facts.PRODUCTS)
 def absorb_before(node: Node, build: Builder) -> Value | None:
     """Conv(x * s + t, w, b) -> Conv(x, w * s, b + w . t)"""
     data = node.inputs[0]
     affine = as_affine(data.only_made_by(*AFFINE_OPS))
     layer = None if affine is None else as_layer(node)
-    if (
-        affine is None
-        or layer is None
-        or not data.rank
-        or ends_gelu(data)
-        or ends_normalization(data)
-    ):
+    if affine is None or layer is None or not data.rank or _ends_fusion(data, build.target):
         return None
     takes_shift = layer.takes_bias and node.op != "ConvTranspose" and not _pads(node)
     if not affine.scales and not takes_shift:
@@ -52,6 +48,12 @@ def absorb_before(node: Node, build: Builder) -> Value | None:
         return _keep_shift(build, layer, affine, scale)
     gained = layer.response(shift) if affine.shifts else np.zeros(layer.outputs)
     return layer.rebuilt(build, source, layer.along(scale, False), np.ones(()), gained)
+
+
+def _ends_fusion(value: Value, target: Target) -> bool:
+    if target.fuses(Fusion.GELU) and ends_gelu(value):
+        return True
+    return target.fuses(Fusion.NORMALIZATION) and ends_normalization(value)
 
 
 def _pads(conv: Node) -> bool:

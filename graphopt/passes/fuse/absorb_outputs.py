@@ -8,17 +8,17 @@ import numpy as np
 from graphopt.ir import dims, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.dims import Shape
+from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.ir.tensor import Array
 from graphopt.passes.affine import AFFINE_OPS, Affine, as_affine, composes, narrowed, per_channel
 from graphopt.passes.fuse.layers import LAYERS, as_layer
-from graphopt.passes.fuse.scalars import scalar_step
 from graphopt.passes.matching import either_order, fits_into
-from graphopt.passes.reshaping import VIEWS
+from graphopt.passes.scalars import scalar_step
 
 _REACH = 8  # nodes between a constant and the weight that takes it
-_HOMOGENEOUS = ("Relu", "LeakyRelu")  # f(k * x) == k * f(x) for k > 0
+_HOMOGENEOUS = facts.ops_with(Trait.HOMOGENEOUS)
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
@@ -73,7 +73,7 @@ class _Absorber:
         self.siblings: dict[Value, Value] = {}  # the other outputs of a Split that was rebuilt
 
     def take(self, wanted: Affine, reach: int = _REACH) -> Value | None:
-        ops = (*LAYERS, *VIEWS, *_HOMOGENEOUS, "Transpose", "Split", "Add", "Mul")
+        ops = (*LAYERS, *facts.VIEWS, *_HOMOGENEOUS, "Transpose", "Split", "Add", "Mul")
         node = wanted.source.only_made_by(*ops)
         if node is None or not reach:
             return None

@@ -1,6 +1,6 @@
 """Attention, from its two products and the softmax between them.
 
-onnxruntime's Attention differs from the spelled-out form on rows that are masked whole, and on
+A runtime's Attention may differ from the spelled-out form on rows that are masked whole, and on
 NaN. The mask and the result are adjusted so that the answers stay the same.
 """
 
@@ -8,14 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphopt.analysis.finite import fails_with_value, mask_numbers
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
-from graphopt.ir.rules import Rule, rule
-from graphopt.passes.fuse.finite import fails_with_value, mask_numbers
-from graphopt.passes.fuse.scalars import scalar_step
-from graphopt.passes.matching import either_order, fits_into
+from graphopt.ir.rules import rule
+from graphopt.ir.target import Quirk
+from graphopt.passes.formulas import Match, Number, Op, Variable
+from graphopt.passes.matching import fits_into
 from graphopt.passes.reshaping import viewed
+from graphopt.passes.scalars import scalar_step
+
+queries, turned_keys, values, bias, fill = (Variable() for _ in range(5))
+factor = Number()
+product = Op("MatMul", queries, turned_keys)
+scaled = product * factor
+softmax = Op("Softmax", scaled + bias | scaled, where=lambda n: n.attrs.get("axis", -1) in (-1, 3))
+guard = Op("Where", Op("IsNaN", softmax), fill, softmax)
+ATTENTION = Op("MatMul", guard | softmax, values)
 
 
 class Scores(NamedTuple):
@@ -25,31 +35,39 @@ class Scores(NamedTuple):
     mask: Value | None
 
 
-def attention_rule(may_refuse: bool) -> Rule:
-    @rule("MatMul", since=23)
-    def fuse_attention(node: Node, build: Builder) -> Value | None:
-        """Softmax(q @ k.T * scale + mask) @ v -> Attention(q, k, v, mask)"""
-        weights, value = node.inputs
-        unguarded = without_nan_guard(weights, 0)
-        softmax = (unguarded or weights).made_by("Softmax")
-        if softmax is None or weights.only_user is not node or weights.dtype != dtypes.FLOAT:
-            return None
-        scores = _scores(softmax.inputs[0]) if softmax.attrs.get("axis", -1) in (-1, 3) else None
-        if scores is None or not _fits(scores, value, node.output, may_refuse):
-            return None
-        return _attend(build, scores, value, unguarded is not None)
+@rule("MatMul", since=23)
+def fuse_attention(node: Node, build: Builder) -> Value | None:
+    found = ATTENTION.match_exactly(node) if node.inputs[0].made_by("Softmax", "Where") else None
+    if found is None or not _is_private(found):
+        return None
+    (query, a), (key, b) = (_unscaled(found.value(part)) for part in (queries, turned_keys))
+    mask = found.value(bias) if bias in found.parts else None
+    scores, value = Scores(query, key, found.notes[factor] * a * b, mask), found.value(values)
+    if any(each.dtype != dtypes.FLOAT for each in (query, value, found.value(softmax))):
+        return None
+    if not 2**-20 < scores.scale < 2**20:
+        return None
+    fits = _fits(scores, value, node.output, build.target.tolerates("Attention"))
+    return _attend(build, scores, value, guard in found.parts) if fits else None
 
-    return fuse_attention
+
+def _is_private(found: Match) -> bool:
+    """Whether nothing else reads the scores or the weights, and a NaN among those becomes 0."""
+    weights = found.value(guard if guard in found.parts else softmax)
+    inner = found.value(product), found.value(scaled), found.node(softmax).inputs[0], weights
+    if guard in found.parts and without_nan_guard(weights, 0) is None:
+        return False
+    return all(value.only_user is not None for value in inner)
 
 
-def without_nan_guard(value: Value, fill: float | None = None) -> Value | None:
-    """x, for Where(IsNaN(x), fill, x) with no other reader of x."""
+def without_nan_guard(value: Value, number: float | None = None) -> Value | None:
+    """x, for Where(IsNaN(x), number, x) with no other reader of x."""
     where = value.made_by("Where")
     test = where and where.inputs[0].only_made_by("IsNaN")
     if where is None or test is None or test.inputs[0] is not where.inputs[2]:
         return None
     x = where.inputs[2]
-    filled = fill is None or (where.inputs[1].scalar == fill and value.rank == x.rank)
+    filled = number is None or (where.inputs[1].scalar == number and value.rank == x.rank)
     return x if filled and len(x.uses) == 2 else None
 
 
@@ -58,20 +76,6 @@ def _unscaled(value: Value) -> tuple[Value, float]:
     while (step := scalar_step(value.made_by("Mul", "Div"))) is not None:
         value, scale = step.source, scale * step.scale
     return value, scale
-
-
-def _scores(value: Value) -> Scores | None:
-    add = value.only_made_by("Add")
-    options: list[tuple[Value, Value | None]] = [*either_order(add)] or [(value, None)]
-    for scaled, mask in options:
-        product, scale = _unscaled(scaled)
-        matmul = product.only_made_by("MatMul")
-        if matmul is not None and scaled.only_user is not None and mask is not scaled:
-            (query, a), (key, b) = map(_unscaled, matmul.inputs)
-            return (
-                Scores(query, key, scale * a * b, mask) if 2**-20 < scale * a * b < 2**20 else None
-            )
-    return None
 
 
 def _fits(scores: Scores, value: Value, result: Value, may_refuse: bool) -> bool:
@@ -141,8 +145,9 @@ def _before_repeat(value: Value) -> tuple[Value, int] | None:
 def _mask(build: Builder, mask: Value, query: Value, key: Value, guarded: bool) -> Value:
     numbers = mask_numbers(mask)
     lowest = np.finfo(np.float32).min
-    if numbers is None or (numbers == lowest).any():
-        # A row of the lowest float is a mean in the original, but onnxruntime gives it zeros.
+    zeroes = build.target.has(Quirk.ATTENTION_ZEROES_MASKED_ROWS)
+    if zeroes and (numbers is None or (numbers == lowest).any()):
+        # A row of the lowest float is a mean in the original.
         mask = build.Mul(mask, np.float32(1 - 2**-23))
     if not guarded and (numbers is None or np.isneginf(numbers).any()):
         # A row of -inf is NaN in the original.

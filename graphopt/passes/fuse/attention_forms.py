@@ -13,15 +13,16 @@ from graphopt.passes.reshaping import reshaped, viewed
 _SWAP_HEADS = (0, 2, 1, 3)
 
 
-def _is_plain(attention: Node) -> bool:
+def _is_plain(attention: Node, build: Builder) -> bool:
     """Causal masking and the like count positions from the cache, so they would change."""
-    return attention.attrs.keys() <= {"scale"} and attention.inputs[0].rank == 4
+    plain = attention.attrs.keys() <= {"scale"} and attention.inputs[0].rank == 4
+    return plain and build.target.tolerates("Attention")
 
 
 @rule("Attention", since=23)
 def absorb_cache(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     """Attention(q, Concat(past_k, k), Concat(past_v, v)) -> Attention with past and present."""
-    if not _is_plain(node) or len(node.inputs) > 4 or len(node.outputs) > 1:
+    if not _is_plain(node, build) or len(node.inputs) > 4 or len(node.outputs) > 1:
         return None
     joins = [join for value in node.inputs[1:3] if (join := value.made_by("Concat")) is not None]
     if len(joins) != 2 or joins[0] is joins[1]:
@@ -50,7 +51,7 @@ def absorb_heads(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     if (
         attention is None
         or (unguarded or heads) is not attention.output
-        or not _is_plain(attention)
+        or not _is_plain(attention, build)
     ):
         return None
     if flatten.op != "Reshape" or not attention.graph is flatten.graph is node.graph:

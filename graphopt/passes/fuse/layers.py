@@ -4,16 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphopt.ir import dtypes
+from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
+from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.tensor import Array, Tensor
 from graphopt.passes.affine import narrowed
 
-PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_NORMALIZATIONS = ("BatchNormalization", "InstanceNormalization", "GroupNormalization")
-_LAST_AXIS_NORMALIZATIONS = ("LayerNormalization", "RMSNormalization")
-LAYERS = (*PRODUCTS, *_NORMALIZATIONS, *_LAST_AXIS_NORMALIZATIONS)
+LAYERS = (*facts.PRODUCTS, *facts.ops_with(Trait.NORMALIZES))
 
 
 @dataclass
@@ -100,14 +98,14 @@ def _geometry(node: Node, weight: Tensor, rank: int | None) -> Layer | None:
             return None
         grid = groups, shape[0] // groups, shape[1], weight.size // (shape[0] * shape[1])
         return Layer(node, weight, 1, grid, op == "Conv")
-    if op in ("Gemm", "MatMul"):
+    if op in facts.MATRIX_PRODUCTS:
         plain = attrs.get("alpha", 1) == attrs.get("beta", 1) == 1 and not attrs.get("transA")
         if len(shape) != 2 or not plain:
             return None
         return Layer(node, weight, -1, (1, shape[0], shape[1], 1), bool(attrs.get("transB")))
     if len(shape) != 1 or rank is None or attrs.get("training_mode"):
         return None
-    if op in _LAST_AXIS_NORMALIZATIONS:
+    if not facts.has(node, Trait.CHANNELS_FIRST):
         last = attrs.get("axis", -1) in (-1, rank - 1) and (node.output.shape or ())[-1:] == shape
         return Layer(node, weight, -1, (1, shape[0], 1, 1), True) if last else None
     # Before opset 21, GroupNormalization had one gain for each group.

@@ -5,7 +5,7 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.passes.matching import either_order, fits_into
-from graphopt.passes.reshaping import VIEWS, viewed
+from graphopt.passes.reshaping import viewed
 
 _QUANTIZED = facts.ops_with(facts.Trait.DEQUANTIZES)
 
@@ -47,7 +47,7 @@ def absorb_transpose(node: Node, build: Builder) -> Value | None:
     return None
 
 
-@rule(*VIEWS)
+@rule(*facts.VIEWS)
 def unflatten_product(node: Node, build: Builder) -> Value | None:
     """Reshape(Gemm(Reshape(x), w, b)) -> MatMul(x, w) + b, if the rows go back where they were."""
     product = node.inputs[0].only_made_by("Gemm", "MatMul")

@@ -12,15 +12,17 @@ _MARK, _MARK_VERSION = "graphopt.dtype", 1
 
 
 def convert(rewriter: Rewriter, options: Options) -> None:
+    if options.dtype is None:
+        return
     if options.dtype != "fp16":
         raise GraphoptError(f"can't convert to the type {options.dtype!r}; the only choice is fp16")
     if _is_marked(rewriter.model):
         return
     edits = len(rewriter.log.edits)
-    rewriter.refresh()
     narrow(rewriter)
     if len(rewriter.log.edits) > edits:
-        rewriter.model.set_metadata(_MARK, dumps(_MARK_VERSION, dtype="fp16"))
+        with rewriter.edit_header("mark_dtype", _MARK):
+            rewriter.model.set_metadata(_MARK, dumps(_MARK_VERSION, dtype="fp16"))
 
 
 def _is_marked(model: Model) -> bool:

@@ -6,12 +6,13 @@ then goes unless something needs float32.
 
 import numpy as np
 
-from graphopt.ir import dtypes
+from graphopt.analysis.magnitudes import Magnitudes
+from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
+from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import LARGE
-from graphopt.passes.half_precision.magnitudes import Magnitudes, is_layer
 from graphopt.passes.half_precision.plan import Plan, plan_for
 
 Halves = dict[Value, Value]  # a float32 value -> the same in float16
@@ -42,7 +43,7 @@ def _may_be_stored_narrow(weight: Value, plan: Plan, magnitudes: Magnitudes) -> 
     wide = [node for node in weight.uses if node not in plan]
     if not wide or weight.dtype != dtypes.FLOAT or not magnitudes.fits(weight):
         return False
-    return all(is_layer(node) and magnitudes.fits(node.output) for node in wide)
+    return all(facts.has(node, Trait.LAYER) and magnitudes.fits(node.output) for node in wide)
 
 
 def _narrow_node(rewriter: Rewriter, node: Node, places: list[int], halves: Halves) -> None:

@@ -1,16 +1,11 @@
 """Chooses the nodes that compute in float16."""
 
+from graphopt.analysis.magnitudes import Magnitudes
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.table_marks import read_marks
 from graphopt.ir.tensor import LARGE
-from graphopt.passes.half_precision.magnitudes import (
-    Magnitudes,
-    is_bounded,
-    is_delicate,
-    is_layer,
-)
 from graphopt.passes.opset.schemas import formal_at, schema_of
 
 Plan = dict[Node, list[int]]  # for each such node, the places of the inputs that become float16
@@ -33,7 +28,8 @@ def plan_for(model: Model, magnitudes: Magnitudes) -> Plan:
         places = _free_inputs(node, model.opset)
         if places and node not in exact and _may_narrow(node, places, magnitudes, model.opset):
             plan[node] = places
-    worthwhile = _connected([n for n in plan if is_layer(n) or _has_weights(n, plan[n])], plan)
+    seeds = [n for n in plan if facts.has(n, Trait.LAYER) or _has_weights(n, plan[n])]
+    worthwhile = _connected(seeds, plan)
     return {node: places for node, places in plan.items() if node in worthwhile}
 
 
@@ -53,7 +49,7 @@ def _free_inputs(node: Node, opset: int) -> list[int]:
 
 def _may_narrow(node: Node, places: list[int], magnitudes: Magnitudes, opset: int) -> bool:
     values = [value for value in (*node.inputs, *node.outputs) if value.name]
-    if node.suspect or node.subgraphs or is_delicate(node) or _is_quantized(node):
+    if node.suspect or node.subgraphs or facts.has(node, Trait.GROWS_INSIDE) or _is_quantized(node):
         return False
     if any(value.pinned or not value.dtype for value in values):
         return False
@@ -83,10 +79,12 @@ def _exact_nodes(nodes: list[Node], opset: int) -> set[Node]:
         if schema_of(node.op, opset) is None or node.subgraphs:
             continue
         reads_weight = any(v.tensor and v.tensor.nbytes >= LARGE for v in node.inputs)
-        if not wanted.isdisjoint(node.outputs) and not is_layer(node) and not reads_weight:
+        traits = facts.traits(node.op)
+        if not wanted.isdisjoint(node.outputs) and Trait.LAYER not in traits and not reads_weight:
             exact.add(node)
         truncates = node.op == "Cast" and node.output.dtype in dtypes.INTEGERS
-        passes_on = truncates or node.op == "Log" or (node in exact and not is_bounded(node))
+        bounded = traits & (Trait.BOUNDED | Trait.GROWS_INSIDE)
+        passes_on = truncates or node.op == "Log" or (node in exact and not bounded)
         free = () if passes_on else _free_inputs(node, opset)
         wanted.update(
             value

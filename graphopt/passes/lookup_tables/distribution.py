@@ -28,6 +28,15 @@ def mark_distributed(rewriter: Rewriter, options: Options) -> None:
                 write_marks(rewriter.model, marks)
 
 
+def protect_marked(rewriter: Rewriter, _options: Options) -> None:
+    """Others know these tables by name, so no rule may fold one or make it go."""
+    names = read_marks(rewriter.model).distributed
+    for graph in rewriter.model.graphs() if names else ():
+        for value in graph.values():
+            if value.name in names:
+                rewriter.protect(value)
+
+
 def table_named(name: str, tables: list[Table]) -> Table:
     for table in tables:
         if table.name == name:

@@ -7,9 +7,8 @@ from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.table_marks import read_marks
 
-VIEWS = facts.ops_with(Trait.VIEW)
 # What may stand between a table and its Gather.
-CONVERSIONS = (*VIEWS, *facts.ops_with(Trait.DEQUANTIZES), "Cast", "CastLike", "Transpose")
+CONVERSIONS = (*facts.VIEWS, *facts.ops_with(Trait.DEQUANTIZES), "Cast", "CastLike", "Transpose")
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def find_tables(model: Model) -> list[Table]:
 
 def source_of_ids(ids: Value) -> Value:
     while (node := ids.producer) is not None:
-        if node.op in VIEWS or node.op == "Cast" or _clips(node):
+        if node.op in facts.VIEWS or node.op == "Cast" or _clips(node):
             ids = node.inputs[0]
         elif node.op == "Where" and (node.inputs[1].tensor is None) != (
             node.inputs[2].tensor is None

@@ -1,9 +1,9 @@
 """Reads the same rows of a table once, even if the ids come in another type or shape."""
 
-from graphopt.ir import dims, dtypes
+from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
-from graphopt.passes.lookup_tables.finder import VIEWS, Table
+from graphopt.passes.lookup_tables.finder import Table
 
 _RULE = "drop_repeated_lookup"
 
@@ -32,7 +32,7 @@ def _visible(graph: Graph) -> list[Graph]:
 
 def _same_numbers(ids: Value) -> Value:
     """The earliest value with these ids in this order."""
-    while (node := ids.made_by(*VIEWS, "Cast")) is not None:
+    while (node := ids.made_by(*facts.VIEWS, "Cast")) is not None:
         source = node.inputs[0]
         if source.dtype not in dtypes.INTEGERS or not dtypes.holds_every(ids.dtype, source.dtype):
             break

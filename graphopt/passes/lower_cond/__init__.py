@@ -12,6 +12,7 @@ from graphopt.passes.lower_cond.branches import Lifter, is_editable
 from graphopt.passes.lower_cond.explain import Conditional, conditionals
 from graphopt.passes.lower_cond.inlining import Inliner
 from graphopt.passes.lower_cond.selection import drop_negation, if_to_where
+from graphopt.targets import target_for
 
 __all__ = ["PASS", "Conditional", "conditionals", "lower_rowwise"]
 
@@ -29,9 +30,7 @@ def lower_rowwise(rewriter: Rewriter, _options: Options) -> None:
     """Lower what the pass has left, in the plainest way, so that the model is standard ONNX."""
     if _nodes(rewriter.model, facts.ROWWISE_IF):
         rowwise.lower_all(rewriter, plainly=True)
-    imports = rewriter.model.header.opset_import
-    for entry in [entry for entry in imports if entry.domain == facts.OWN_DOMAIN]:
-        imports.remove(entry)
+    rewriter.drop_import(facts.OWN_DOMAIN)
 
 
 def _run(rewriter: Rewriter, _options: Options) -> None:
@@ -64,8 +63,8 @@ def _nodes(model: Model, *ops: str) -> list[Node]:
     return [node for node in model.walk() if node.op in ops]
 
 
-def _remarks(model: Model, _options: Options) -> Remarks:
-    left = conditionals(model)
+def _remarks(model: Model, options: Options) -> Remarks:
+    left = conditionals(model, target_for(options))
     notes = [
         f"the If {each.node!r} stays: {each.reason}"
         + (f"; {each.pin} would remove it" if each.pin else "")

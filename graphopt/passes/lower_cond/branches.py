@@ -58,7 +58,7 @@ class Lifter:
         return Counter(node.name for node in self.rewriter.model.walk())
 
     def name_apart(self, node: Node) -> None:
-        """onnxruntime refuses two nodes of one name in a graph, but not in two branches."""
+        """Two nodes may share a name in two branches, but not in one graph."""
         names, stem = self._node_names, node.name
         if not stem or names[stem] <= 1:
             return

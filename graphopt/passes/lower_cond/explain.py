@@ -7,13 +7,14 @@ from graphopt.ir.dims import Dim, Symbol
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Model, Node, Value
 from graphopt.ir.shapes import items
+from graphopt.ir.target import Target
 from graphopt.passes.lower_cond.branches import is_if
 from graphopt.passes.lower_cond.conditions import known_outcome
 from graphopt.passes.lower_cond.selection import why_not_where
+from graphopt.targets import ONNXRUNTIME
 
 _MAX_PINNED = 8  # elements of an input that someone would type out
 _MAX_TRACED = 2000  # values, so that a model of many Ifs takes linear time
-_SIZED_BY_DATA = ("NonZero", "Compress", "Unique", "NonMaxSuppression", "Loop")
 
 
 @dataclass(frozen=True)
@@ -23,20 +24,21 @@ class Conditional:
     pin: str | None  # flags of `optimize` that decide the condition
 
 
-def conditionals(model: Model) -> list[Conditional]:
+def conditionals(model: Model, target: Target = ONNXRUNTIME) -> list[Conditional]:
     """Each conditional of a model whose shapes are inferred, in node order."""
     nodes = [node for node in model.walk() if node.op in ("If", facts.ROWWISE_IF)]
-    return [_explain(node, model) for node in sorted(nodes, key=lambda node: node.position)]
+    nodes.sort(key=lambda node: node.position)
+    return [_explain(node, model, target) for node in nodes]
 
 
-def _explain(node: Node, model: Model) -> Conditional:
+def _explain(node: Node, model: Model, target: Target) -> Conditional:
     if node.op == facts.ROWWISE_IF:
         return Conditional(node.label, "it is row-wise, so optimize lowers it", None)
     if not is_if(node):
         return Conditional(node.label, "it is malformed", None)
     if known_outcome(node) is not None:
         return Conditional(node.label, "its condition is known, so lower-cond inlines it", None)
-    obstacle = why_not_where(node, model.opset)
+    obstacle = why_not_where(node, model.opset, target)
     if obstacle is None:
         return Conditional(node.label, "it is cheap, so lower-cond makes it a Where", None)
     sources = _Sources(model, node.inputs[0])
@@ -116,7 +118,7 @@ def _reads_data(node: Node, given: Value, for_data: bool) -> bool:
     """Whether the data, or else the shape, of the node's results needs the data of `given`."""
     if node.op in facts.NO_NEED_BUFFER:
         return given is not node.inputs[facts.NO_NEED_BUFFER[node.op]]
-    if for_data or node.op in _SIZED_BY_DATA:
+    if for_data or node.op == "Loop" or facts.has(node, Trait.SIZED_BY_DATA):
         return True
     if facts.traits(node.op) & (Trait.ELEMENTWISE | Trait.READS_ROWS):
         return False

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from graphopt.ir.graph import Graph, Node
+from graphopt.ir.needs import needed_nodes
 from graphopt.passes.lower_cond.branches import Lifter, branches, is_editable
 from graphopt.passes.lower_cond.conditions import known_outcome
-from graphopt.passes.lower_cond.doom import is_doomed, needed_nodes
+from graphopt.passes.lower_cond.must_fail import must_fail
 
 
 class Inliner:
@@ -13,7 +14,8 @@ class Inliner:
 
     def __init__(self, lifter: Lifter) -> None:
         self.lifter, self.rewriter = lifter, lifter.rewriter
-        self.needed = needed_nodes(self.rewriter.model)
+        # A runtime may skip the other nodes, failing or not.
+        self.needed = needed_nodes(v for root in self.rewriter.model.roots() for v in root.outputs)
         self.edited = False
 
     def sweep(self, nodes: Iterable[Node]) -> None:
@@ -56,5 +58,5 @@ class Inliner:
         if outcome is not None:
             return "inline_decided_if", branches(node)[not outcome]
         analysis = self.rewriter.analysis
-        sound = [side for side in branches(node) if not is_doomed(side, analysis, self.needed)]
+        sound = [side for side in branches(node) if not must_fail(side, analysis, self.needed)]
         return ("drop_failing_branch", sound[0]) if len(sound) == 1 else None

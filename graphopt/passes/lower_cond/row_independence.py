@@ -84,17 +84,15 @@ def _product(node: Node, data: list[Value], rows: set[Value]) -> bool:
 
 
 _Proof = Callable[[Node, list[Value], set[Value]], bool]
-_TAKES_SHAPE = ("Reshape", "Expand", "ConstantOfShape")  # as their last input
+_TAKES_SHAPE = facts.ops_with(Trait.TAKES_SHAPE)
 _PROOFS: dict[str, _Proof] = {
-    **dict.fromkeys((*facts.ops_with(Trait.ELEMENTWISE), "Expand", "ConstantOfShape"), _broadcast),
-    **dict.fromkeys(facts.ops_with(Trait.VIEW), _first_alone),
-    **dict.fromkeys(
-        facts.ops_with(Trait.REDUCES), _spares_first_axis(lambda node: facts.ints(node, "axes"))
-    ),
+    **dict.fromkeys((*facts.ELEMENTWISE, "Expand", "ConstantOfShape"), _broadcast),
+    **dict.fromkeys(facts.VIEWS, _first_alone),
+    **dict.fromkeys(facts.REDUCTIONS, _spares_first_axis(lambda node: facts.ints(node, "axes"))),
     **dict.fromkeys(
         ("Softmax", "LogSoftmax"), _spares_first_axis(lambda node: (node.attrs.get("axis", 1),))
     ),
-    **dict.fromkeys(("MatMul", "Gemm"), _product),
+    **dict.fromkeys(facts.MATRIX_PRODUCTS, _product),
     "Gather": _spares_first_axis(lambda node: (node.attrs.get("axis", 0),)),
     "Slice": _spares_first_axis(_sliced_axes),
     "Transpose": _transpose,

@@ -10,9 +10,10 @@ from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.target import Target
 from graphopt.passes.lower_cond.branches import Lifter, branches, substitute
 from graphopt.passes.lower_cond.row_independence import keeps_rows_apart
-from graphopt.passes.lower_cond.speculation import WHERE_TYPES, cannot_fail, obstacle
+from graphopt.passes.lower_cond.speculation import cannot_fail, obstacle
 
 _SCATTER_OPSET = 11
 
@@ -30,10 +31,10 @@ def lower_all(rewriter: Rewriter, plainly: bool) -> None:
             side.sort()
         if plainly:
             _scatter_rows(node, lifter, "lower_rowwise", unguarded=())
-        elif _suits_where(node) and rewriter.allows("rowwise_to_where", node):
+        elif _suits_where(node, rewriter.target) and rewriter.allows("rowwise_to_where", node):
             _select_rows(node, lifter)
         elif rewriter.allows("rowwise_to_scatter", node):
-            unguarded = [side for side in branches(node) if _takes_no_rows(side)]
+            unguarded = [side for side in branches(node) if _takes_no_rows(side, rewriter.target)]
             _scatter_rows(node, lifter, "rowwise_to_scatter", unguarded)
     rewriter.refresh()
 
@@ -48,19 +49,19 @@ def _require_lowerable(node: Node, opset: int) -> None:
         raise GraphoptError(f"{subject} has an output of unknown type")
 
 
-def _suits_where(node: Node) -> bool:
+def _suits_where(node: Node, target: Target) -> bool:
     then, otherwise = branches(node)
-    if any(obstacle(side) or not keeps_rows_apart(side) for side in (then, otherwise)):
+    if any(obstacle(side, target) or not keeps_rows_apart(side) for side in (then, otherwise)):
         return False
     return all(
-        a.dtype in WHERE_TYPES and (a.shape or ())[1:] == (b.shape or ())[1:]
+        target.has_kernel("Where", a.dtype) and (a.shape or ())[1:] == (b.shape or ())[1:]
         for a, b in zip(then.outputs, otherwise.outputs, strict=True)
     )
 
 
-def _takes_no_rows(side: Graph) -> bool:
+def _takes_no_rows(side: Graph, target: Target) -> bool:
     """Whether running it on no rows is harmless, so that it needs no If around it."""
-    return all(map(cannot_fail, side.nodes)) and keeps_rows_apart(side)
+    return all(cannot_fail(node, target) for node in side.nodes) and keeps_rows_apart(side)
 
 
 def _select_rows(node: Node, lifter: Lifter) -> None:

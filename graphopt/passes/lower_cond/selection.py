@@ -2,22 +2,23 @@
 
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Node
+from graphopt.ir.target import Target
 from graphopt.passes.lower_cond.branches import Lifter, branches, is_editable
-from graphopt.passes.lower_cond.speculation import WHERE_OPSET, WHERE_TYPES, obstacle
+from graphopt.passes.lower_cond.speculation import WHERE_OPSET, obstacle
 
 
-def why_not_where(node: Node, opset: int) -> str | None:
+def why_not_where(node: Node, opset: int, target: Target) -> str | None:
     if not is_editable(node):
         return "a sparse tensor or a Gradient node holds it in place"
     then, otherwise = branches(node)
-    found = obstacle(then) or obstacle(otherwise)
+    found = obstacle(then, target) or obstacle(otherwise, target)
     if found is not None:
         return f"a branch {found}"
     for a, b in zip(then.outputs, otherwise.outputs, strict=True):
         if a.shape is None or a.shape != b.shape:
             return "its branches may give different shapes"
-        if a.dtype not in WHERE_TYPES:
-            return f"onnxruntime has no Where for {dtypes.name(a.dtype)}"
+        if not target.has_kernel("Where", a.dtype):
+            return f"{target.name} has no Where for {dtypes.name(a.dtype)}"
     return None if opset >= WHERE_OPSET else f"Where needs opset {WHERE_OPSET}"
 
 
@@ -34,7 +35,8 @@ def drop_negation(node: Node, lifter: Lifter) -> None:
 def if_to_where(node: Node, lifter: Lifter) -> None:
     """If(c, a, b) -> Where(c, a, b), when both branches may always run."""
     rewriter = lifter.rewriter
-    if why_not_where(node, rewriter.model.opset) or not rewriter.allows("if_to_where", node):
+    hindered = why_not_where(node, rewriter.model.opset, rewriter.target)
+    if hindered or not rewriter.allows("if_to_where", node):
         return
     then, otherwise = branches(node)
     with rewriter.edit("if_to_where", node) as build:

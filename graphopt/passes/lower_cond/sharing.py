@@ -6,11 +6,9 @@ from graphopt.ir import facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.target import Fusion, Target
 from graphopt.ir.tensor import Tensor
 from graphopt.passes.lower_cond.branches import Lifter, branches, substitute
-
-# A runtime fuses these with the operator that follows, which it can't do across an If.
-_FUSING = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
 
 
 def hoist_shared_nodes(node: Node, lifter: Lifter) -> None:
@@ -68,7 +66,7 @@ def sink_shared_nodes(node: Node, lifter: Lifter) -> None:
 def _sink(node: Node, index: int, lifter: Lifter) -> bool:
     rewriter, old = lifter.rewriter, node.outputs[index]
     then, otherwise = branches(node)
-    mine, twin = _last_step(then, index), _last_step(otherwise, index)
+    mine, twin = (_last_step(side, index, rewriter.target) for side in (then, otherwise))
     if mine is None or twin is None or not _same_operator(mine, twin):
         return False
     inputs = list(zip(mine.inputs, twin.inputs, strict=True))
@@ -98,7 +96,7 @@ def _sink(node: Node, index: int, lifter: Lifter) -> bool:
     return True
 
 
-def _last_step(branch: Graph, index: int) -> Node | None:
+def _last_step(branch: Graph, index: int, target: Target) -> Node | None:
     """The node that makes this output and nothing else, if no fusion needs it in the branch."""
     value = branch.outputs[index]
     node = value.producer
@@ -108,7 +106,8 @@ def _last_step(branch: Graph, index: int) -> Node | None:
         return None
     # Arithmetic may be the end of a pattern that `fuse` looks for, such as a Gelu.
     arithmetic = Trait.ELEMENTWISE in facts.traits(node.op) and len(node.inputs) > 1
-    return None if arithmetic or any(each.made_by(*_FUSING) for each in node.inputs) else node
+    follows_layer = any(each.made_by(*facts.PRODUCTS, "BatchNormalization") for each in node.inputs)
+    return None if arithmetic or (follows_layer and target.fuses(Fusion.LAYER_WITH_NEXT)) else node
 
 
 def _can_leave(a: Value, b: Value, node: Node) -> bool:

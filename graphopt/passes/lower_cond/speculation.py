@@ -1,51 +1,50 @@
 """Whether a branch may run when it was not chosen: it must be cheap, and unable to fail."""
 
-import math
 from collections.abc import Callable, Iterable
 
+from graphopt.analysis.time import elements
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.dims import Shape
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Graph, Node
 from graphopt.ir.kernels import slice_arguments
 from graphopt.ir.shapes.common import argument_items, items, padded
+from graphopt.ir.target import Quirk, Target
 
 MAX_STEPS = 8  # nodes of a cheap branch that touch data
 MAX_SIZE = 1 << 16  # elements of one of its values
-_OPEN_SIZE = 32  # stands in for a size that is only known at run time
 
 WHERE_OPSET = 9
-WHERE_TYPES = dtypes.FLOATS | {dtypes.INT32, dtypes.INT64, dtypes.UINT8, dtypes.STRING}
-
-_PRODUCTS = ("MatMul", "Gemm")
 
 
-def obstacle(branch: Graph) -> str | None:
+def obstacle(branch: Graph, target: Target) -> str | None:
     """Why the branch can't always run, in words that follow "a branch"."""
     for node in branch.nodes:
         if node.op in facts.RANDOM:
             return f"draws random numbers ({node.op})"
-        if node.op not in _PROOFS or node.op in _PRODUCTS:
+        if node.op not in _PROOFS or node.op in facts.MATRIX_PRODUCTS:
             return f"is not cheap ({node.op})"
-        if not cannot_fail(node):
+        if not cannot_fail(node, target):
             return f"could fail when it is not chosen ({node.op})"
     steps = [node for node in branch.nodes if _touches_data(node)]
     if len(steps) > MAX_STEPS:
         return f"is not cheap ({len(steps)} operators)"
     for value in (*branch.outputs, *(node.inputs[0] for node in steps)):
-        sizes = (size if isinstance(size, int) else _OPEN_SIZE for size in value.shape or ())
-        if math.prod(sizes) > MAX_SIZE:
+        if elements(value) > MAX_SIZE:
             return "is not cheap (large tensors)"
     return None
 
 
-def cannot_fail(node: Node) -> bool:
+def cannot_fail(node: Node, target: Target) -> bool:
     """Whether the node runs on any data of its inputs' shapes, empty ones included."""
     proof = _PROOFS.get(node.op)
     if proof is None or node.suspect:
         return False
     shapes = [value.shape for value in (*node.inputs, *node.outputs) if value is not ABSENT]
-    return None not in shapes and proof(node)
+    if None in shapes or not proof(node):
+        return False
+    quirky = target.has(Quirk.EMPTY_REDUCTION_SKIPS_NEGATIVE_AXES) and node.op in facts.REDUCTIONS
+    return not quirky or _is_filled(node) or min(facts.ints(node, "axes") or (0,)) >= 0
 
 
 def _touches_data(node: Node) -> bool:
@@ -108,13 +107,15 @@ def _gather(node: Node) -> bool:
     )
 
 
+def _is_filled(node: Node) -> bool:
+    return all(map(dims.positive, _shape(node)))
+
+
 def _reduce(node: Node) -> bool:
-    """On an empty tensor, onnxruntime overlooks a negative axis and gives another shape."""
-    shape, axes = _shape(node), facts.ints(node, "axes", ())
-    if axes is None:
-        return False
-    filled = [dims.positive(size) for size in shape]
-    return all(filled) or (bool(axes) and all(axis >= 0 and filled[axis] for axis in axes))
+    axes = facts.ints(node, "axes", ())
+    if not axes:
+        return axes is not None and _is_filled(node)
+    return all(dims.positive(_shape(node)[axis]) for axis in axes)
 
 
 def _along_axis(node: Node) -> bool:
@@ -140,13 +141,13 @@ def _product(node: Node) -> bool:
 
 
 _PROOFS: dict[str, Callable[[Node], bool]] = {
-    **dict.fromkeys(facts.ops_with(Trait.ELEMENTWISE), _elementwise),
-    **dict.fromkeys(facts.ops_with(Trait.REDUCES), _reduce),
+    **dict.fromkeys(facts.ELEMENTWISE, _elementwise),
+    **dict.fromkeys(facts.REDUCTIONS, _reduce),
     **dict.fromkeys(("Constant", "Shape", "Size", "Transpose"), lambda _: True),
     **dict.fromkeys(("Div", "Mod"), _division),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _along_axis),
     **dict.fromkeys(("ConstantOfShape", "Expand"), _fill),
-    **dict.fromkeys(_PRODUCTS, _product),
+    **dict.fromkeys(facts.MATRIX_PRODUCTS, _product),
     "Cast": lambda node: node.inputs[0].dtype != dtypes.STRING,
     "Clip": lambda node: all(bound.shape in (None, (), (1,)) for bound in node.inputs[1:]),
     "Flatten": lambda node: abs(node.attrs.get("axis", 1)) <= len(_shape(node)),

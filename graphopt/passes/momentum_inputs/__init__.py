@@ -1,20 +1,20 @@
 """`momentum-inputs`: an optimizer node sees its variable, gradient and state in one format."""
 
+from graphopt.ir.format_records import renamed_variables
 from graphopt.ir.graph import Model
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
 from graphopt.passes.momentum_inputs.alignment import align
 from graphopt.passes.momentum_inputs.slots import Fault, Variable, faults, variables
 from graphopt.passes.momentum_inputs.step import as_step
-from graphopt.passes.variable_format.records import variable_remarks
 
 __all__ = ["PASS", "Fault", "Variable", "as_step", "faults", "variables"]
 
 
 def _remarks(model: Model, _options: Options) -> Remarks:
-    remarks = variable_remarks(model)
-    remarks.warnings += [fault.message for fault in faults(model)]
-    if renamed := remarks.details.get("variables"):
+    remarks = Remarks(warnings=[fault.message for fault in faults(model)])
+    if renamed := renamed_variables(model):
+        remarks.details["variables"] = renamed
         remarks.notes.append(
             f"variables in a new format, under a new name: {len(renamed)}; "
             "the metadata graphopt.variables says how to convert a checkpoint"

@@ -6,7 +6,7 @@ from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.passes.momentum_inputs.repair import repair_accumulators
 from graphopt.passes.momentum_inputs.slots import Slot, optimizers, slots, stored
-from graphopt.passes.variable_format.family import Family
+from graphopt.passes.variable_format.copies import Copies
 from graphopt.passes.variable_format.layouts import (
     Permutation,
     inverse,
@@ -98,7 +98,7 @@ def _permutation(variable: Value, copy: Value) -> Permutation | None:
     """What turns a variable into a copy of it, if that is a permutation that changes anything."""
     if copy is variable or copy.rank != variable.rank:
         return None
-    layouts = Family(variable, None).layouts
+    layouts = Copies(variable, None).layouts
     if layouts[variable] == layouts[copy]:
         return None
     return permutation_between(layouts[variable], layouts[copy])

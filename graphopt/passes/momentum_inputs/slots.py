@@ -7,7 +7,7 @@ from typing import NamedTuple
 from graphopt.ir import dims, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
-from graphopt.passes.variable_format.family import root_of, scope_of
+from graphopt.passes.variable_format.copies import root_of, scope_of
 from graphopt.passes.variable_format.state import states
 
 _OPTIMIZERS = frozenset(facts.ops_with(Trait.OPTIMIZER))

@@ -18,24 +18,27 @@ _DEFAULT_OPSET = 13  # for a model that has nothing but optimizer nodes
 _DEFAULTS_SINCE = 4  # the IR version from which an input can have a default
 
 
-def as_step(rewriter: Rewriter, _options: Options) -> None:
+def as_step(rewriter: Rewriter, options: Options) -> None:
     """State becomes inputs with defaults and `<name>.next` outputs; optimizers are lowered."""
     model = rewriter.model
+    if not options.as_step and not model.from_paddle:
+        return
     if not model.training and not optimizers(model):
         if not model.from_paddle:
             raise GraphoptError("--as-step needs training_info or an optimizer node; there is none")
-        _drop_training_import(model)
+        rewriter.drop_import(facts.TRAINING_DOMAIN)
         return
     _require_one_runnable_step(model)
     if not model.opset:
-        model.header.opset_import.add(domain="", version=_DEFAULT_OPSET)
+        with rewriter.edit_header("set_opset", "ai.onnx"):
+            model.header.opset_import.add(domain="", version=_DEFAULT_OPSET)
     if model.training:
         _join_training(rewriter)
     rewriter.refresh()
     for node in optimizers(model):
         if node.alive:
             lower(rewriter, node)
-    _drop_training_import(model)
+    rewriter.drop_import(facts.TRAINING_DOMAIN)
 
 
 def _require_one_runnable_step(model: Model) -> None:
@@ -90,7 +93,7 @@ def _join_training(rewriter: Rewriter) -> None:
             _free_name(model, taken.get(f"{name}.next"), interface)
             outputs.append(_next_state(build, variables[name], results[output]))
         rewriter.set_inputs(main.sink, dict.fromkeys(outputs))
-    model.header.ir_version = max(model.header.ir_version, _DEFAULTS_SINCE)
+        model.header.ir_version = max(model.header.ir_version, _DEFAULTS_SINCE)
 
 
 def _absorb(main: Graph, algorithm: Graph) -> None:
@@ -123,9 +126,3 @@ def _next_state(build: Builder, variable: Value, update: Value) -> Value:
     described = variable if new.shape is None or new.rank == variable.rank else new
     build.graph.declared_outputs[new.name] = ValueInfoProto(name=new.name, type=type_of(described))
     return new
-
-
-def _drop_training_import(model: Model) -> None:
-    imports = model.header.opset_import
-    for each in [each for each in imports if each.domain == facts.TRAINING_DOMAIN]:
-        imports.remove(each)

@@ -3,12 +3,13 @@
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.target import Target
 from graphopt.options import Options
 from graphopt.passes import Remarks
-from graphopt.passes.opset import runtime
 from graphopt.passes.opset.conversion import Refusals, convert_graphs
 from graphopt.passes.opset.functions import body_nodes, convert_functions
 from graphopt.passes.opset.schemas import NEWEST, OLDEST, ir_version_for
+from graphopt.targets import target_for
 
 
 def convert(rewriter: Rewriter, options: Options) -> None:
@@ -18,7 +19,7 @@ def convert(rewriter: Rewriter, options: Options) -> None:
     if not OLDEST <= asked <= NEWEST:
         raise GraphoptError(f"can't convert to opset {asked}; choose from {OLDEST} to {NEWEST}")
     # Whatever loads the opset that was asked for also loads an older one.
-    target = min(_obstacles(model, asked).values(), default=asked)
+    target = min(_obstacles(model, asked, rewriter.target).values(), default=asked)
     if target == source:
         return
     refusals = convert_functions(rewriter, target)
@@ -26,27 +27,31 @@ def convert(rewriter: Rewriter, options: Options) -> None:
     refusals |= convert_graphs(rewriter, target)
     if refusals:
         raise GraphoptError(f"can't convert from opset {source} to {target}: {_listed(refusals)}")
-    model.header.ir_version = max(model.header.ir_version, ir_version_for(target))
+    if model.header.ir_version < ir_version_for(target):
+        with rewriter.edit_header("set_ir_version", "ir_version"):
+            model.header.ir_version = ir_version_for(target)
     rewriter.refresh()
 
 
 def remarks(model: Model, options: Options) -> Remarks:
-    asked, warnings = options.opset or 0, []
+    asked, runtime, warnings = options.opset or 0, target_for(options), []
     if model.opset < asked:
-        ops = ", ".join(_obstacles(model, asked)) or "an operator of the original"
+        ops = ", ".join(_obstacles(model, asked, runtime)) or "an operator of the original"
         warnings.append(
             f"converted to opset {model.opset}, not {asked}: "
-            f"onnxruntime can't run {ops} in opset {asked}"
+            f"{runtime.name} can't run {ops} in opset {asked}"
         )
-    elif asked > runtime.NEWEST_LOADED:
-        warnings.append(f"onnxruntime 1.32 loads no opset above {runtime.NEWEST_LOADED}")
+    elif asked > runtime.newest_opset:
+        warnings.append(
+            f"{runtime.name} {runtime.version} loads no opset above {runtime.newest_opset}"
+        )
     return Remarks(warnings=warnings)
 
 
-def _obstacles(model: Model, target: int) -> dict[str, int]:
+def _obstacles(model: Model, target: int, runtime: Target) -> dict[str, int]:
     ops = [node.op for node in model.walk()]
     ops += [node.op_type for node in body_nodes(model) if not node.domain]
-    return runtime.obstacles(ops, model.opset, target)
+    return runtime.last_opsets(ops, model.opset, target)
 
 
 def _listed(refusals: Refusals) -> str:

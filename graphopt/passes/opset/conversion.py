@@ -19,20 +19,19 @@ from graphopt.passes.opset.steps import Step, Unconvertible, require
 
 Refusals = dict[Node, str]  # why each of these nodes could not be converted
 
-# onnxruntime has these in the default domain under any opset.
-_RUNTIME_OPS = ("LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu")
-
 
 def convert_graphs(rewriter: Rewriter, target: int) -> Refusals:
     """The types and shapes must be fresh. After a refusal the model is of no use."""
     model = rewriter.model
     source, refusals = model.opset, Refusals()
     for version, steps in _route(model, source, target):
-        _set_opset(model, version)
         for node in [node for node in model.walk() if node.op in steps]:
+            _set_opset(rewriter, version)
             _take_step(rewriter, node, steps[node.op], refusals)
+    _set_opset(rewriter, target)
     for node in model.walk():
-        if node.op == node.op_type and node not in refusals:
+        added = node.op in rewriter.target.in_any_opset and schema_of(node.op, source) is None
+        if node.op == node.op_type and node not in refusals and not added:
             try:
                 _require_valid(node, source, target)
             except Unconvertible as reason:
@@ -59,10 +58,13 @@ def _omit_new_defaults(node: Node, build: Builder) -> Node | None:
     return build.like(node, None, **dict.fromkeys(names)) if names else None
 
 
-def _set_opset(model: Model, version: int) -> None:
-    imports = model.header.opset_import
-    for entry in [each for each in imports if each.domain in ("", "ai.onnx")] or [imports.add()]:
-        entry.version = version
+def _set_opset(rewriter: Rewriter, version: int) -> None:
+    if rewriter.model.opset == version:
+        return
+    with rewriter.edit_header("set_opset", "ai.onnx"):
+        imports = rewriter.model.header.opset_import
+        for entry in [e for e in imports if e.domain in ("", "ai.onnx")] or [imports.add()]:
+            entry.version = version
 
 
 def _take_step(rewriter: Rewriter, node: Node, step: Step, refusals: Refusals) -> None:
@@ -87,8 +89,6 @@ def _take_step(rewriter: Rewriter, node: Node, step: Step, refusals: Refusals) -
 
 def _require_valid(node: Node, source: int, target: int) -> None:
     before, after = schema_of(node.op, source), schema_of(node.op, target)
-    if before is None and node.op in _RUNTIME_OPS:
-        return
     is_new = node.source is None
     require(before is not None or is_new, f"opset {source} has no such operator")
     require(after is not None, "it came with a later opset")

@@ -24,15 +24,12 @@ from graphopt.passes.opset.steps import (
 from graphopt.passes.opset.upward import (
     GRID_MODES,
     HAMMING_BEFORE_29,
-    SOFTMAXES,
     batched_scan,
     dropout,
     windows_that_fit,
 )
 
 STEPS = Steps({(9, "Scan"): batched_scan, (10, "Dropout"): dropout})
-
-_REDUCES = facts.ops_with(facts.Trait.REDUCES)
 
 
 @STEPS.at(8, "Max", "Min", "Sum", "Mean")
@@ -81,7 +78,9 @@ def without_dilations(node: Node, build: Builder) -> Node | None:
     )
 
 
-@STEPS.at(11, *_REDUCES, *SOFTMAXES, "ArgMax", "ArgMin", "Compress", "Concat", "Flatten")
+@STEPS.at(
+    11, *facts.REDUCTIONS, *facts.SOFTMAXES, "ArgMax", "ArgMin", "Compress", "Concat", "Flatten"
+)
 @STEPS.at(11, "Slice", "Split", "Squeeze", "Unsqueeze", "TopK", "Gather")
 def axes_from_the_front(node: Node, build: Builder) -> Node | None:
     axis = attribute(node, "axis")
@@ -157,11 +156,11 @@ def dropout_for_inference(node: Node, build: Builder) -> Value:
 
 
 @STEPS.at(13, "Squeeze", "Unsqueeze", "ReduceSum")
-@STEPS.at(18, *(op for op in _REDUCES if op != "ReduceSum"))
+@STEPS.at(18, *(op for op in facts.REDUCTIONS if op != "ReduceSum"))
 def axes_to_attribute(node: Node, build: Builder) -> Node:
     axes = _ints(node, "axes")
     require(axes or not attribute(node, "noop_with_empty_axes"), "it reduces no axis")
-    require(axes != () or node.op in _REDUCES, "its list of axes is empty")
+    require(axes != () or node.op in facts.REDUCTIONS, "its list of axes is empty")
     return build.like(node, axes=axes or None, noop_with_empty_axes=None)
 
 
@@ -170,7 +169,7 @@ def sizes_to_attribute(node: Node, build: Builder) -> Node:
     return build.like(node, split=_ints(node, "split") or None)
 
 
-@STEPS.at(13, *SOFTMAXES)
+@STEPS.at(13, *facts.SOFTMAXES)
 def softmax_of_last_axis(node: Node, build: Builder) -> Node | Value:
     data, axis = node.inputs[0], attribute(node, "axis", -1)
     if is_last_that_counts(data, axis):

@@ -29,7 +29,7 @@ def convert_functions(rewriter: Rewriter, target: int) -> Refusals:
         body = _as_model(function, model)
         if body.opset in (0, target):
             continue
-        inner = Rewriter(body)
+        inner = Rewriter(body, target=rewriter.target)
         inner.refresh()
         if found := convert_graphs(inner, target):
             stuck[_key_of(function)] = found
@@ -39,11 +39,13 @@ def convert_functions(rewriter: Rewriter, target: int) -> Refusals:
     for index, function in reversed(list(enumerate(model.header.functions))):
         key = _key_of(function)
         if key in inlined:
-            del model.header.functions[index]
+            with rewriter.edit_header("dead_function", function.name):
+                del model.header.functions[index]
         elif key in stuck:
             refusals |= stuck[key]
         elif key in converted:
-            function.CopyFrom(converted[key])
+            with rewriter.edit_header("convert_function", function.name):
+                function.CopyFrom(converted[key])
     return refusals
 
 

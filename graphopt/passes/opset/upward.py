@@ -21,10 +21,9 @@ from graphopt.passes.reshaping import reshaped
 
 STEPS = Steps()
 
-SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 # If the conversion goes on, these steps wait for the next opset. There Resize is told how to
 # round, which Upsample alone knows without its scales, and Reshape can give a size of 0.
-DEFERRED = {(10, "Upsample"), *((13, op) for op in SOFTMAXES)}
+DEFERRED = {(10, "Upsample"), *((13, op) for op in facts.SOFTMAXES)}
 GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 HAMMING_BEFORE_29 = {"alpha": 25 / 46, "beta": 21 / 46}
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -113,7 +112,7 @@ def rename_scatter(node: Node, build: Builder) -> Value:
     return rebuilt(node, build, "ScatterElements")
 
 
-@STEPS.at(13, *SOFTMAXES)
+@STEPS.at(13, *facts.SOFTMAXES)
 def softmax_of_one_axis(node: Node, build: Builder) -> Node | Value | None:
     """These worked on all axes from `axis` on, as if they were one."""
     data, axis = node.inputs[0], attribute(node, "axis", 1)

@@ -8,6 +8,7 @@ from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
+from graphopt.ir.target import Quirk
 from graphopt.passes.affine import AFFINE_OPS, Affine, as_affine, composes, narrowed
 from graphopt.passes.matching import either_order, fits_into, sign_of_zero_matters, uniform
 
@@ -65,8 +66,8 @@ def swap_where(node: Node, build: Builder) -> Value | None:
     """Where(Not(c), a, b) -> Where(c, b, a)"""
     condition, a, b = node.inputs
     negation = condition.made_by("Not")
-    # onnxruntime's Where keeps the sign of a zero on one side alone.
-    if negation is None or (a.dtype in dtypes.FLOATS and sign_of_zero_matters(node.output)):
+    lopsided = a.dtype in dtypes.FLOATS and build.target.has(Quirk.WHERE_LOSES_SIGN_OF_ZERO)
+    if negation is None or (lopsided and sign_of_zero_matters(node.output)):
         return None
     return build.like(node, [negation.inputs[0], b, a]).output
 

@@ -2,16 +2,12 @@
 
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
+from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.ir.shapes import items
 from graphopt.ir.shapes.common import broadcast_shapes, padded
 from graphopt.passes.matching import uniform
-
-# Clip and PRelu broadcast in one direction alone.
-_BROADCASTING = [
-    op for op in facts.ops_with(facts.Trait.ELEMENTWISE) if op not in ("Clip", "PRelu")
-]
 
 
 def _unexpanded(value: Value, build: Builder) -> Value | None:
@@ -20,7 +16,7 @@ def _unexpanded(value: Value, build: Builder) -> Value | None:
     return build.constant(uniform(value), value.dtype) if value.made_by("ConstantOfShape") else None
 
 
-@rule(*_BROADCASTING, since=8)
+@rule(*facts.ops_with(Trait.BROADCASTS), since=8)
 def drop_expand(node: Node, build: Builder) -> Value | None:
     """Add(x, Expand(y)) -> Add(x, y), if the result has its shape without the Expand."""
     if len(node.inputs) < 2 or node.output.shape is None:
@@ -33,7 +29,7 @@ def drop_expand(node: Node, build: Builder) -> Value | None:
     return None
 
 
-@rule(*_BROADCASTING, since=8)
+@rule(*(op for op in facts.ELEMENTWISE if op not in ("Clip", "PRelu")), since=8)
 def sink_expand(node: Node, build: Builder) -> Value | None:
     """f(Expand(x), c) -> Expand(f(x, c)), which does less and may let the Expand go."""
     varying = list(dict.fromkeys(value for value in node.inputs if value.scalar is None))

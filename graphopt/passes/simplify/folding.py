@@ -1,17 +1,17 @@
-"""Constant folding in numpy, for the operators where it gives onnxruntime's very bits."""
+"""Constant folding in numpy, for the operators where it gives a runtime's very bits."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from graphopt.ir import dims, dtypes
+from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import ABSENT, Node, Value
 from graphopt.ir.kernels import KERNELS, Kernel
 from graphopt.ir.rules import rule
+from graphopt.ir.target import Quirk, Target
 from graphopt.ir.tensor import Array, Tensor
-from graphopt.passes.reshaping import VIEWS
 
 _ALREADY_FOLDED = ("Constant", "Identity")  # how a constant that is an output is spelled
 
@@ -71,7 +71,7 @@ _KERNELS: dict[str, Kernel] = {
     "Not": _numpy(np.logical_not),
     "And": _numpy(np.logical_and),
     "Or": _numpy(np.logical_or),
-    "Where": _numpy(np.where, "biu"),  # onnxruntime's loses the sign of a zero
+    "Where": _numpy(np.where, "biu"),  # floats: see Quirk.WHERE_LOSES_SIGN_OF_ZERO
     "Range": _numpy(lambda *ends: np.arange(*(e.item() for e in ends), dtype=ends[0].dtype), "i"),
     "Cast": _cast,
     "ConstantOfShape": _fill,
@@ -86,9 +86,10 @@ def result_bytes(value: Value) -> int | None:
     return math.prod(shape) * dtypes.NATIVE[value.dtype].itemsize
 
 
-def overflows_half(result: Array) -> bool:
-    """onnxruntime carries float16 on in float32, where such a value may yet come back in range."""
-    return result.dtype == np.float16 and not np.isfinite(result).all()
+def overflows_half(result: Array, target: Target) -> bool:
+    """Whether storing it would make final an overflow that the runtime may yet undo."""
+    carried = result.dtype == np.float16 and target.has(Quirk.HALF_IS_CARRIED_AS_FLOAT)
+    return carried and not np.isfinite(result).all()
 
 
 @rule()
@@ -102,7 +103,7 @@ def fold_known_elements(node: Node, build: Builder) -> Value | None:
     return build.constant(elements, node.output.dtype)
 
 
-@rule(*VIEWS)
+@rule(*facts.VIEWS)
 def fold_view(node: Node, build: Builder) -> Value | None:
     """Needs no numbers, so a weight stays on disk."""
     tensor, shape = node.inputs[0].tensor, dims.static(node.output.shape)
@@ -123,9 +124,10 @@ def fold_constant(node: Node, build: Builder) -> Value | None:
         with np.errstate(all="ignore"):
             result = _KERNELS[node.op](node, [t.numpy() for t in tensors if t is not None])
     except (IndexError, ValueError, TypeError):
-        return None  # it would fail in onnxruntime too, if it ever ran
+        return None  # it would fail in a runtime too, if it ever ran
     if result is None or result.shape != node.output.shape:
         return None
     if result.dtype != dtypes.NATIVE[node.output.dtype]:
         return None
-    return None if node.op not in KERNELS and overflows_half(result) else build.constant(result)
+    computed = node.op not in KERNELS
+    return None if computed and overflows_half(result, build.target) else build.constant(result)

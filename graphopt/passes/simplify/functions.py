@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from graphopt.ir import facts
 from graphopt.ir.from_proto import Reader, Scope
-from graphopt.ir.graph import ABSENT, Model, Node, Value
+from graphopt.ir.graph import ABSENT, Model, Node
 from graphopt.ir.proto import AttributeProto, FunctionProto, NodeProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import Writer
@@ -99,10 +99,9 @@ def _drop_uncalled(rewriter: Rewriter) -> None:
     called = {called_by(node) for node in model.walk()}
     called.update(call_key(node) for function in functions for node in all_nodes(function.node))
     for index, function in reversed(list(enumerate(functions))):
-        anchor = Value(function.name, model.graph)
         unused = (function.domain, function.name, function.overload) not in called
-        if unused and rewriter.allows("dead_function", anchor):
-            with rewriter.edit("dead_function", anchor):
+        if unused and rewriter.log.allows("dead_function", function.name):
+            with rewriter.edit_header("dead_function", function.name):
                 del functions[index]
 
 

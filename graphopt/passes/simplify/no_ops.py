@@ -7,6 +7,7 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
+from graphopt.ir.target import Quirk
 from graphopt.passes.matching import (
     either_order,
     fits_into,
@@ -14,7 +15,7 @@ from graphopt.passes.matching import (
     sign_of_zero_matters,
     uniform,
 )
-from graphopt.passes.reshaping import VIEWS, is_view, reshaped
+from graphopt.passes.reshaping import is_view, reshaped
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0, "Xor": 0}
 
@@ -33,7 +34,7 @@ def drop_dropout(node: Node, _build: Builder) -> Value | None:
     return node.inputs[0] if training is None or training.scalar is False else None
 
 
-@rule(*VIEWS, "Expand", "Tile", "Split", "Transpose")
+@rule(*facts.VIEWS, "Expand", "Tile", "Split", "Transpose")
 def drop_same_shape(node: Node, _build: Builder) -> Value | None:
     """These change nothing if they don't change the shape."""
     if len(node.outputs) != 1 or (node.op == "Transpose" and not is_view(node)):
@@ -60,8 +61,8 @@ def drop_reduction_of_one(node: Node, build: Builder) -> Value | None:
     data, axes = node.inputs[0], facts.ints(node, "axes")
     if not axes or data.shape is None or any(data.shape[axis] != 1 for axis in axes):
         return None
-    # onnxruntime takes integers through floats, and starts a maximum from a finite number.
-    exact = data.dtype in dtypes.FLOATS and node.op not in ("ReduceMax", "ReduceMin")
+    plain = data.dtype in dtypes.FLOATS and node.op not in ("ReduceMax", "ReduceMin")
+    exact = plain or not build.target.has(Quirk.INEXACT_REDUCTIONS)
     return reshaped(build, data, node.output.shape) if exact else None
 
 

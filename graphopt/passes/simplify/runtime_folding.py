@@ -9,17 +9,18 @@ from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Model, Node, Value
+from graphopt.ir.needs import needed_nodes
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.rules import rule
 from graphopt.ir.tensor import Array
 from graphopt.ir.to_proto import Writer, write_tensor
 from graphopt.passes.simplify.folding import overflows_half, result_bytes
+from graphopt.runtimes import Mode, Openable, OrtSession, Refused
 
 _MAX_BYTES = 64 << 20  # of one node's inputs and outputs
 _MAX_BATCH_BYTES = 512 << 20
 _MAX_WORK = 1 << 34  # multiplications of one node, by a generous estimate
-_BOUNDED_BY_INPUT = ("NonZero", "Unique", "Compress", "NonMaxSuppression")
 _LINEAR = Trait.ELEMENTWISE | Trait.MOVES_DATA | Trait.REDUCES
 
 
@@ -28,7 +29,8 @@ def fold_in_runtime(rewriter: Rewriter) -> None:
     wanted = [node for node in batch if _affordable(node, rewriter)]
     if not wanted:
         return
-    results = _evaluate(rewriter.model, _with_ancestors(wanted, batch), wanted)
+    needed = needed_nodes(value for node in wanted for value in node.outputs)
+    results = _evaluate(rewriter.model, [node for node in batch if node in needed], wanted)
     if results is None:
         # One node spoiled the batch. Those that wait for no other can still go alone.
         results = {}
@@ -39,7 +41,7 @@ def fold_in_runtime(rewriter: Rewriter) -> None:
     @rule(*dict.fromkeys(node.op for node in wanted))
     def fold_constant(node: Node, build: Builder) -> dict[Value, Value] | None:
         arrays = {value: results.get(value) for value in node.outputs if value.uses}
-        if any(array is None or overflows_half(array) for array in arrays.values()):
+        if any(array is None or overflows_half(array, build.target) for array in arrays.values()):
             return None
         return {value: build.constant(array) for value, array in arrays.items()}
 
@@ -77,7 +79,7 @@ def _bytes_to_run(node: Node) -> int | None:
     given = [value for value in node.inputs if value is not ABSENT]
     sizes = [v.tensor.nbytes if v.tensor is not None else result_bytes(v) for v in given]
     results = [result_bytes(value) for value in node.outputs if value.name]
-    if node.op in _BOUNDED_BY_INPUT and sizes[0] is not None:
+    if Trait.SIZED_BY_DATA in traits and sizes[0] is not None:
         results = [8 * sizes[0]]
     if None in sizes or None in results or sum(filter(None, sizes + results)) > _MAX_BYTES:
         return None
@@ -96,19 +98,9 @@ def _affordable(node: Node, rewriter: Rewriter) -> bool:
     return bool(used) and rewriter.budget.growth(size, used) is not None
 
 
-def _with_ancestors(wanted: Sequence[Node], batch: Sequence[Node]) -> list[Node]:
-    needed: set[Node | None] = set(wanted)
-    for node in reversed(batch):
-        if node in needed:
-            needed.update(value.producer for value in node.inputs)
-    return [node for node in batch if node in needed]
-
-
 def _evaluate(
     model: Model, nodes: Sequence[Node], wanted: Sequence[Node]
 ) -> dict[Value, Array] | None:
-    import onnxruntime
-
     proto = ModelProto(ir_version=10)
     proto.opset_import.add(domain="", version=model.opset)
     writer = Writer(model)
@@ -125,19 +117,9 @@ def _evaluate(
     outputs = [value for node in wanted for value in node.outputs if value.uses]
     for value in outputs:
         proto.graph.output.add(name=writer.renamed[value])
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1  # sums must not depend on the machine's cores
-    options.log_severity_level = 4
     try:
-        session = onnxruntime.InferenceSession(
-            proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
-        )
-        arrays = session.run(None, {})
-    except Exception:  # onnxruntime's errors have no other common base
+        results = OrtSession(Openable(proto.SerializeToString()), Mode.REPRODUCIBLE).run({})
+    except Refused:
         return None
-    return {
-        value: array
-        for value, array in zip(outputs, arrays, strict=True)
-        if isinstance(array, np.ndarray) and array.dtype.kind in "biuf"
-    }
+    arrays = ((value, results[writer.renamed[value]]) for value in outputs)
+    return {v: a for v, a in arrays if isinstance(a, np.ndarray) and a.dtype.kind in "biuf"}

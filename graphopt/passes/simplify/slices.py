@@ -8,6 +8,7 @@ from graphopt.ir.graph import Node, Value
 from graphopt.ir.kernels import OPEN_END, slice_arguments, slice_range
 from graphopt.ir.rules import rule
 from graphopt.ir.shapes import items
+from graphopt.ir.target import SlowCase
 from graphopt.passes.matching import axes_of
 from graphopt.passes.reshaping import reshaped
 
@@ -77,8 +78,10 @@ def slice_to_gather(node: Node, build: Builder) -> Value | None:
     ):
         return None
     data, ((axis, (start, end, step)),) = inner.inputs[0], cuts.items()
-    # Gather copies block by block, which is slow for the single elements of a last axis.
-    if data.shape is None or (axis > 0 and dims.volume(data.shape[axis + 1 :]) == 1):
+    if data.shape is None:
+        return None
+    is_last = axis > 0 and dims.volume(data.shape[axis + 1 :]) == 1
+    if is_last and build.target.loses(SlowCase.GATHER_ALONG_LAST_AXIS):
         return None
     size = data.shape[axis]
     if isinstance(size, int) and len(picked := slice_range(size, start, end, step)) == 1:

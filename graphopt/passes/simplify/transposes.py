@@ -1,12 +1,12 @@
 """Transposes that meet each other. Moving them to where they do is `variable-format`'s work."""
 
-from graphopt.ir import dims
+from graphopt.ir import dims, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.dims import Shape
 from graphopt.ir.facts import permutation
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
-from graphopt.passes.reshaping import VIEWS, viewed
+from graphopt.passes.reshaping import viewed
 
 
 @rule("Transpose")
@@ -27,7 +27,7 @@ def merge_transposes(node: Node, build: Builder) -> Value | None:
     return build.Transpose(inner.inputs[0], perm=[first[axis] for axis in second])
 
 
-@rule(*VIEWS)
+@rule(*facts.VIEWS)
 def merge_transpose_between_views(node: Node, build: Builder) -> Value | None:
     """view(Transpose(view(x))) -> Transpose(x), if the views only join axes and part them again."""
     middle = node.inputs[0].only_made_by("Transpose")

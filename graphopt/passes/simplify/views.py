@@ -7,13 +7,13 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.ir.shapes.common import argument_items
-from graphopt.passes.reshaping import VIEWS, is_view, reshaped, viewed
+from graphopt.ir.target import Quirk
+from graphopt.passes.reshaping import is_view, reshaped, viewed
 
-_ELEMENTWISE = facts.ops_with(facts.Trait.ELEMENTWISE)
 _LONGEST_RUN = 4  # of views that could not be merged two at a time
 
 
-@rule(*VIEWS, "Transpose")
+@rule(*facts.VIEWS, "Transpose")
 def merge_views(node: Node, build: Builder) -> Value | None:
     """view(view(x)) -> one view of x"""
     if node.op == "Identity" or not is_view(node):
@@ -37,7 +37,7 @@ def skip_view_before_reshape(node: Node, build: Builder) -> Value | None:
     if source is None or target is None:
         return None
     if node.attrs.get("allowzero") and not all(dims.at_least(size, 0) for size in target):
-        # onnxruntime resolves a -1 beside an empty size from the input's other sizes.
+        # A -1 beside an empty size is resolved from the input's other sizes.
         if not all(map(dims.positive, data.shape or [0])):
             return None
     elif not node.attrs.get("allowzero"):
@@ -71,10 +71,9 @@ def fix_reshape_target(node: Node, build: Builder) -> Value | None:
 
 @rule("Reshape", since=14)
 def resolve_empty_target(node: Node, build: Builder) -> Value | None:
-    """With `allowzero`, onnxruntime runs a computed [-1, 0], but doesn't load it once it is folded.
-
-    It finds the -1 from the sizes on both sides that are not 0.
-    """
+    """Reshape(x, [-1, 0], allowzero) finds its -1 from the sizes on both sides that are not 0."""
+    if not build.target.has(Quirk.REFUSES_CONSTANT_EMPTY_RESHAPE):
+        return None
     target = facts.ints(node, "shape") if node.attrs.get("allowzero") else None
     if not target or 0 not in target or target.count(-1) != 1:
         return None
@@ -94,10 +93,10 @@ def expand_to_view(node: Node, build: Builder) -> Value | None:
     return reshaped(build, node.inputs[0], shape)
 
 
-@rule(*VIEWS)
+@rule(*facts.VIEWS)
 def lift_view(node: Node, build: Builder) -> Value | None:
     """view(f(view(x))) -> f(x), for an elementwise f, if the second view undoes the first."""
-    inner = node.inputs[0].only_made_by(*_ELEMENTWISE)
+    inner = node.inputs[0].only_made_by(*facts.ELEMENTWISE)
     if inner is None or node.output.shape is None or any(v.shape for v in inner.inputs[1:]):
         return None
     source = viewed(inner.inputs[0])

@@ -1,13 +1,14 @@
 """`variable-format`: values and weights take the layout in which the fewest Transposes remain."""
 
+from graphopt.ir.format_records import renamed_variables
+from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.rules import rules_of
 from graphopt.options import Options
-from graphopt.passes import Pass
+from graphopt.passes import Pass, Remarks
 from graphopt.passes.variable_format import weights
 from graphopt.passes.variable_format.formats import Format, infer_formats
 from graphopt.passes.variable_format.interface import change_layouts
-from graphopt.passes.variable_format.records import variable_remarks
 from graphopt.passes.variable_format.regions import rearrange_regions
 from graphopt.passes.variable_format.tidy import tidy
 
@@ -22,9 +23,14 @@ def _run(rewriter: Rewriter, _options: Options) -> None:
     rewriter.apply(_WEIGHT_RULES)
 
 
+def _remarks(model: Model, _options: Options) -> Remarks:
+    renamed = renamed_variables(model)
+    return Remarks(details={"variables": renamed} if renamed else {})
+
+
 PASS = Pass(
     "variable-format",
     "Cancel Transposes, and store weights in the format that their users want",
     _run,
-    lambda model, _options: variable_remarks(model),
+    _remarks,
 )

@@ -1,15 +1,7 @@
 """What conversions cost, and which change of cost is a gain."""
 
-import math
 from operator import add, sub
 from typing import NamedTuple
-
-from graphopt.ir import dims
-from graphopt.ir.dims import Atom, Dim, Kind, Symbol
-from graphopt.ir.graph import Value
-from graphopt.passes.variable_format.layouts import shape_of
-
-_TYPICAL_SIZE = 256  # stands in for a size that is only known at run time
 
 
 class Cost(NamedTuple):
@@ -39,36 +31,3 @@ FREE = Cost()
 
 def work(elements: int, nodes: int, at_inference: bool) -> Cost:
     return Cost(elements * at_inference, nodes * at_inference, elements, nodes)
-
-
-def estimated_size(value: Value) -> int:
-    size = _volume(value)
-    maker = value.producer
-    # An unknown size must not make a part look larger than the whole, or the reverse.
-    if maker is not None and maker.inputs and maker.inputs[0].shape is not None:
-        if maker.op in ("Slice", "Split"):
-            return min(size, _volume(maker.inputs[0]))
-        if maker.op in ("Pad", "Tile", "Expand") and dims.static(value.shape) is None:
-            return max(size, _volume(maker.inputs[0]))
-    return size
-
-
-def _volume(value: Value) -> int:
-    return math.prod(max(_estimate(size), 1) for size in shape_of(value))
-
-
-def _estimate(dim: Dim) -> int:
-    if isinstance(dim, int):
-        return dim
-    return sum(n * math.prod(map(_estimate_atom, atoms)) for atoms, n in dim.terms.items())
-
-
-def _estimate_atom(atom: Atom) -> int:
-    if isinstance(atom, Symbol):
-        return _TYPICAL_SIZE
-    args = [_estimate(arg) for arg in atom.args]
-    if atom.kind == Kind.QUOTIENT:
-        return args[0] // max(args[1], 1)
-    if atom.kind in (Kind.IS_ZERO, Kind.IS_NEGATIVE):
-        return 0
-    return min(args) if atom.kind == Kind.MINIMUM else max(args)

@@ -6,24 +6,20 @@ from typing import NamedTuple
 
 from graphopt.ir import facts
 from graphopt.ir.facts import Trait
+from graphopt.ir.format_records import interface_layouts, renamed_variables
 from graphopt.ir.graph import Model, Node, Value
-from graphopt.passes.variable_format.family import converts
+from graphopt.ir.target import SPECIFICATION
+from graphopt.passes.variable_format.copies import converts
 from graphopt.passes.variable_format.layouts import inverse, layout_of, order, shape_of
 from graphopt.passes.variable_format.operators import site_of
-from graphopt.passes.variable_format.records import interface_layouts, renamed_variables
 from graphopt.passes.variable_format.state import states
 
 _SPATIAL = {3: "W", 4: "HW", 5: "DHW"}  # by rank
-_IMAGE = {0: "NC"}
-# The first letters of the inputs that have a format, by place. The output is like the first input.
-_FIXED: dict[str, dict[int, str]] = {
-    **{op: {0: "NC", 1: "OI"} for op in ("Conv", "ConvInteger", "DeformConv")},
-    "ConvTranspose": {0: "NC", 1: "IO"},
-    "QLinearConv": {0: "NC", 3: "OI"},
-    **dict.fromkeys(("AveragePool", "MaxPool", "LpPool", "MaxUnpool", "RoiAlign"), _IMAGE),
-    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"), _IMAGE),
-    **dict.fromkeys(("BatchNormalization", "InstanceNormalization", "GroupNormalization"), _IMAGE),
-    **dict.fromkeys(("LRN", "DepthToSpace", "SpaceToDepth", "GridSample"), _IMAGE),
+# The place of each convolution's weight, and the first letters of its format.
+_KERNELS = {
+    **dict.fromkeys(("Conv", "ConvInteger", "DeformConv"), (1, "OI")),
+    "ConvTranspose": (1, "IO"),
+    "QLinearConv": (3, "OI"),
 }
 
 # Values that share axes: each with a label for each of its axes, or None for one of its own.
@@ -60,9 +56,12 @@ def _fixed_by(node: Node) -> Iterator[tuple[Value, str]]:
         return
     if node.op in ("MatMul", "MatMulInteger", "Gemm") and node.inputs[1].rank == 2:
         yield node.inputs[1], "OI" if node.attrs.get("transB") else "IO"
-    for place, letters in _FIXED.get(node.op, {}).items():
-        values = node.inputs[place : place + 1] + (node.outputs[:1] if place == 0 else [])
-        yield from ((v, letters + _SPATIAL[v.rank]) for v in values if v.rank in _SPATIAL)
+    images = node.inputs[:1] + node.outputs[:1] if facts.has(node, Trait.CHANNELS_FIRST) else []
+    fixed = [(value, "NC") for value in images]
+    if node.op in _KERNELS:
+        place, letters = _KERNELS[node.op]
+        fixed += [(value, letters) for value in node.inputs[place : place + 1]]
+    yield from ((v, first + _SPATIAL[v.rank]) for v, first in fixed if v.rank in _SPATIAL)
 
 
 def _propagate(model: Model, formats: dict[Value, str]) -> None:
@@ -94,7 +93,7 @@ def _links(model: Model) -> Iterator[_Link]:
             tensors = [*node.inputs[2:], *node.outputs]
             count = len(node.inputs) - 2 - len(node.outputs)
             yield from (_alike(tensors[first::count]) for first in range(count))
-        elif (site := site_of(node, opset)) is not None:
+        elif (site := site_of(node, opset, SPECIFICATION)) is not None:
             yield [(port.value, port.axes) for port in site.ports]
     for state in states(model).values():
         yield _alike([state.value, *filter(None, (each.value for each in state.bindings))])

@@ -3,11 +3,12 @@
 from graphopt.ir import facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
+from graphopt.ir.target import Fusion, Target
 
 _NORM_OPSET = 17  # has LayerNormalization
 
 
-def fuses(root: Value, user: Node) -> bool:
+def fuses(root: Value, user: Node, target: Target) -> bool:
     """Whether a conversion between `root` and `user` would keep apart what gets fused."""
     maker = root.producer
     if maker is None:
@@ -15,11 +16,12 @@ def fuses(root: Value, user: Node) -> bool:
     dequantized, quantized = maker.op == "DequantizeLinear", user.op == "QuantizeLinear"
     if dequantized or quantized:
         # A conversion between the two is a quantized operator of its own.
-        return dequantized != quantized
+        return dequantized != quantized and target.fuses(Fusion.QUANTIZED_OPERATOR)
     if maker.op not in ("Conv", "ConvTranspose") or user.op in ("Cast", "Identity"):
         return False
     computed = [value for value in user.inputs if value.name and value.tensor is None]
-    return Trait.ELEMENTWISE in facts.traits(user.op) and len(computed) == 1
+    is_activation = Trait.ELEMENTWISE in facts.traits(user.op) and len(computed) == 1
+    return is_activation and target.fuses(Fusion.LAYER_WITH_NEXT)
 
 
 def transposes_keys(transpose: Node, perm: tuple[int, ...]) -> bool:

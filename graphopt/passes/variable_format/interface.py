@@ -1,12 +1,12 @@
 """`--input-layout` and `--output-layout`."""
 
 from graphopt.errors import GraphoptError
+from graphopt.ir.format_records import record_interface
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Tensor
 from graphopt.options import Options
 from graphopt.passes.variable_format.layouts import Permutation, inverse, permuted_declaration
-from graphopt.passes.variable_format.records import record_interface
 from graphopt.passes.variable_format.state import states
 
 
@@ -25,7 +25,8 @@ def change_layouts(rewriter: Rewriter, options: Options) -> None:
             perm = _permutation(value, f"the {kind} {name!r}", old, new)
             if old != new:
                 change(rewriter, value, perm)
-                record_interface(model, name, old, new)
+                with rewriter.edit("record_layout", value):
+                    record_interface(model, name, old, new)
     rewriter.refresh()
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
-from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
-from graphopt.passes.variable_format.family import root_of
+from graphopt.ir.target import Quirk, SlowCase, Target
+from graphopt.passes.variable_format.copies import root_of
 from graphopt.passes.variable_format.fusions import is_core_of_norm
 from graphopt.passes.variable_format.layouts import order, shape_of
 from graphopt.passes.variable_format.sites import Arrangement, Operator, Port, Rigid
@@ -42,7 +42,8 @@ class Softmax(AlongAxis):
         return self.opset >= 13 or arrangement[start:] == tuple(range(start, self.rank))
 
     def hidden_transposes(self, arrangement: Arrangement) -> int:
-        return 0 if self.opset < 13 or arrangement[-1] == self.acts_on[0] else 2
+        is_inner = self.opset >= 13 and arrangement[-1] != self.acts_on[0]
+        return is_inner * self.target.loses(SlowCase.SOFTMAX_ALONG_INNER_AXIS)
 
 
 class Reduce(Operator):
@@ -140,8 +141,8 @@ class Resize(Operator):
             self.scaled = sorted(self.acts_on)
 
     def allows(self, arrangement: Arrangement) -> bool:
-        """onnxruntime interpolates only the spatial axes of images and volumes."""
-        if self.node.attrs.get("mode", "nearest") == "nearest":
+        interpolates = self.node.attrs.get("mode", "nearest") != "nearest"
+        if not interpolates or not self.target.has(Quirk.INTERPOLATES_IMAGES_ONLY):
             return True
         # It also mixes along a spatial axis that is not scaled, which shows if there is a NaN.
         spatial = {1, 2} if 1 in self.scaled else set(range(2, self.rank))
@@ -149,7 +150,8 @@ class Resize(Operator):
         return is_image and set(self.scaled) <= spatial == set(arrangement[2:])
 
     def hidden_transposes(self, arrangement: Arrangement) -> int:
-        return 0 if all(arrangement.index(axis) >= 2 for axis in self.scaled) else 1
+        leads = any(arrangement.index(axis) < 2 for axis in self.scaled)
+        return leads * self.target.loses(SlowCase.RESIZE_OF_LEADING_AXES)
 
     def extra_nodes(self) -> int:
         return self.is_dynamic
@@ -174,8 +176,8 @@ class Gather(AlongAxis):
             self.drop_from_results()
 
     def hidden_transposes(self, arrangement: Arrangement) -> int:
-        # Along the last axis, onnxruntime copies one element at a time.
-        return 8 if order(arrangement)[-1] == self.acts_on[0] else 0
+        is_last = order(arrangement)[-1] == self.acts_on[0]
+        return is_last * self.target.loses(SlowCase.GATHER_ALONG_LAST_AXIS)
 
 
 def _quantizer(node: Node, opset: int) -> Operator:
@@ -203,9 +205,9 @@ def _pad(node: Node, opset: int) -> Operator:
 
 
 _SITES: dict[str, Callable[[Node, int], Operator]] = {
-    **dict.fromkeys(facts.ops_with(Trait.ELEMENTWISE), Elementwise),
-    **dict.fromkeys(facts.ops_with(Trait.REDUCES), Reduce),
-    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), Softmax),
+    **dict.fromkeys(facts.ELEMENTWISE, Elementwise),
+    **dict.fromkeys(facts.REDUCTIONS, Reduce),
+    **dict.fromkeys(facts.SOFTMAXES, Softmax),
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantizer),
     **dict.fromkeys(("ArgMax", "ArgMin"), _arg_reduce),
     **dict.fromkeys(("Resize", "Upsample"), Resize),
@@ -219,7 +221,7 @@ _SITES: dict[str, Callable[[Node, int], Operator]] = {
 }
 
 
-def site_of(node: Node, opset: int) -> Operator | None:
+def site_of(node: Node, opset: int, target: Target) -> Operator | None:
     """None for a node that fixes its layout, or that we can't prove free."""
     # Broadcasting followed other rules before opset 7.
     if node.op not in _SITES or node.suspect or opset < 7 or is_core_of_norm(node, opset):
@@ -228,12 +230,12 @@ def site_of(node: Node, opset: int) -> Operator | None:
         site = _SITES[node.op](node, opset)
     except Rigid:
         return None
+    site.target = target
     return site if site.rank and all(_is_free(site, port) for port in site.ports) else None
 
 
 def _is_free(site: Operator, port: Port) -> bool:
     value, is_result = port.value, port.place is None
     whole = is_result or port.broadcasts or len(port.axes) == site.rank
-    # onnxruntime has no Transpose for some of the narrow types.
-    movable = value.dtype in dtypes.NATIVE or value.tensor is not None
+    movable = site.target.has_kernel("Transpose", value.dtype) or value.tensor is not None
     return whole and movable and len(port.axes) == value.rank and not (is_result and value.pinned)

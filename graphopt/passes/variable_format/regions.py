@@ -3,7 +3,7 @@
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
-from graphopt.passes.variable_format.family import before_conversion
+from graphopt.passes.variable_format.copies import before_conversion
 from graphopt.passes.variable_format.layouts import (
     Layout,
     convert,
@@ -13,7 +13,7 @@ from graphopt.passes.variable_format.layouts import (
     shape_of,
     sizes,
 )
-from graphopt.passes.variable_format.ledger import Variable, is_restorable
+from graphopt.passes.variable_format.pricing import Variable, is_restorable
 from graphopt.passes.variable_format.search import Move, gainful_regions
 from graphopt.passes.variable_format.sites import Arrangement, Operator
 from graphopt.passes.variable_format.state import transpose_variable
@@ -25,7 +25,7 @@ _Constants = dict[tuple[Value, Layout], Value]
 
 def rearrange_regions(rewriter: Rewriter) -> None:
     constants: _Constants = {}
-    for region in gainful_regions(rewriter.model):
+    for region in gainful_regions(rewriter.model, rewriter.target):
         anchor = _anchor(region[0])
         if not rewriter.allows(_RULE, anchor):
             continue

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
-from graphopt.passes.variable_format.family import Scope, scope_of
+from graphopt.ir.target import Target
+from graphopt.passes.variable_format.copies import Scope, scope_of
 from graphopt.passes.variable_format.layouts import Layout, order, shape_of
 
 Arrangement = tuple[int | None, ...]
@@ -90,6 +91,8 @@ class Site:
 
 class Operator(Site):
     """A node whose `data` inputs and whose outputs all span the whole frame."""
+
+    target: Target
 
     def __init__(self, node: Node, opset: int, data: Iterable[int] = (0,)) -> None:
         self.node, self.opset, self.scope = node, opset, scope_of(node.graph)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphopt.ir.builder import Builder
+from graphopt.ir.format_records import record_variable
 from graphopt.ir.graph import Graph, Model, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Tensor
@@ -15,7 +16,6 @@ from graphopt.passes.variable_format.layouts import (
     relaid_name,
     shape_of,
 )
-from graphopt.passes.variable_format.records import record_variable
 
 
 @dataclass(eq=False)

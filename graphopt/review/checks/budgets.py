@@ -7,7 +7,7 @@ from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model, Node
 from graphopt.ir.log import Log
 from graphopt.options import Options
-from graphopt.pipeline.transform import transform
+from graphopt.pipeline.running import transform
 from graphopt.review.findings import Fault, and_others
 from graphopt.review.loading import Subject
 

@@ -1,0 +1,80 @@
+"""The questions that a rule may ask about a runtime. Each runtime's answers are in `targets`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+class Fusion(Enum):
+    """A spelling that a runtime makes one kernel of as it loads a model, if it is left whole."""
+
+    GELU = auto()
+    NORMALIZATION = auto()  # with its gain and bias
+    LAYER_WITH_NEXT = auto()  # a product or a batch normalization, and the operator after it
+    QUANTIZED_OPERATOR = auto()  # between a DequantizeLinear and a QuantizeLinear
+
+
+class Quirk(Enum):
+    """Where a runtime departs from the specification. A result must answer as it does."""
+
+    WHERE_LOSES_SIGN_OF_ZERO = auto()  # on one of its two sides
+    INEXACT_REDUCTIONS = auto()  # integers go through floats, and a maximum starts from a number
+    EMPTY_REDUCTION_SKIPS_NEGATIVE_AXES = auto()
+    HALF_IS_CARRIED_AS_FLOAT = auto()  # so a value that overflows float16 may come back in range
+    REFUSES_CONSTANT_EMPTY_RESHAPE = auto()  # [-1, 0] with `allowzero`, which it runs if computed
+    ATTENTION_ZEROES_MASKED_ROWS = auto()  # where the spelled-out form gives a mean, or NaN
+    INTERPOLATES_IMAGES_ONLY = auto()  # a linear or cubic Resize takes no other axes
+
+
+class SlowCase(Enum):
+    GATHER_ALONG_LAST_AXIS = auto()
+    SOFTMAX_ALONG_INNER_AXIS = auto()
+    RESIZE_OF_LEADING_AXES = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """With its defaults, a runtime that follows the specification and does nothing more."""
+
+    name: str = "the runtime"
+    version: str = ""
+    newest_opset: int = 2**31
+    # From these opsets on it has no kernel for these operators, and so refuses the whole model.
+    kernels_end: Mapping[str, int] = field(default_factory=dict)
+    kernel_types: Mapping[str, frozenset[int]] = field(default_factory=dict)  # if it lacks some
+    in_any_opset: frozenset[str] = frozenset()  # operators that it adds to the default domain
+    # What an operator refuses although its spelled-out form takes it, in words.
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    crashes_on_empty_batch: frozenset[str] = frozenset()
+    crashes_on_empty_image: frozenset[str] = frozenset()
+    fusions: frozenset[Fusion] = frozenset()
+    quirks: frozenset[Quirk] = frozenset()
+    slow_cases: Mapping[SlowCase, int] = field(default_factory=dict)  # in copies of the result
+
+    refusals_accepted: bool = False  # by the user
+
+    def has_kernel(self, op: str, dtype: int) -> bool:
+        return op not in self.kernel_types or dtype in self.kernel_types[op]
+
+    def tolerates(self, op: str) -> bool:
+        """Whether a rule may make this operator without proving that it refuses nothing."""
+        return self.refusals_accepted or op not in self.refusals
+
+    def fuses(self, fusion: Fusion) -> bool:
+        return fusion in self.fusions
+
+    def has(self, quirk: Quirk) -> bool:
+        return quirk in self.quirks
+
+    def loses(self, case: SlowCase) -> int:
+        return self.slow_cases.get(case, 0)
+
+    def last_opsets(self, ops: Iterable[str], source: int, wanted: int) -> dict[str, int]:
+        """The operators that it runs at `source` but not at `wanted`, and their last opset."""
+        if wanted > self.newest_opset:
+            return {}
+        ends = self.kernels_end
+        return {op: ends[op] - 1 for op in ops if source < ends.get(op, 0) <= wanted}
+
+
+SPECIFICATION = Target()

@@ -1,0 +1,100 @@
+"""Takes a model in memory through the stages of the pipeline."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+
+from graphopt.io import write_model
+from graphopt.ir.graph import Model
+from graphopt.ir.log import Log
+from graphopt.ir.rewriter import Rewriter
+from graphopt.options import Options
+from graphopt.passes import Pass, Remarks
+from graphopt.pipeline.stages import PIPELINE, Once, selected_passes
+from graphopt.targets import target_for
+
+Progress = Callable[[str], None]
+
+_MAX_ROUNDS = 16  # real models rest after three or four; this stops rules that undo each other
+
+
+def quiet(_stage: str) -> None:
+    """A Progress that shows nothing."""
+
+
+def transform(
+    model: Model, options: Options, log: Log | None = None, progress: Progress = quiet
+) -> Remarks:
+    """Optimize `model` itself. The edits go to `log`."""
+    passes = selected_passes(options)
+    rewriter = Rewriter(model, log, options.trust_dim_names, target_for(options))
+    run = _Run(rewriter, options, progress)
+    for stage in PIPELINE:
+        if isinstance(stage, Once):
+            run.once(stage)
+        else:
+            run.rounds(passes)
+    remarks = Remarks()
+    asked = [stage.remarks for stage in PIPELINE if isinstance(stage, Once)]
+    for source in (*asked, *(each.remarks for each in passes)):
+        found = source(model, options)
+        remarks.notes += found.notes
+        remarks.warnings += found.warnings
+        remarks.details |= found.details
+    return remarks
+
+
+def plain_conversion(model: Model) -> None:
+    """Make an imported program standard ONNX, and no more: the reference for verification."""
+    transform(model, Options(passes=()))
+
+
+class _Run:
+    def __init__(self, rewriter: Rewriter, options: Options, progress: Progress) -> None:
+        self.rewriter, self.options, self.progress = rewriter, options, progress
+        self.dumps = count(1)
+        self.inferred_at = self.rested_at = (-1, -1)
+
+    @property
+    def state(self) -> tuple[int, int]:
+        return len(self.rewriter.log.edits), self.rewriter.analysis.lessons
+
+    def refresh(self) -> None:
+        if self.inferred_at != self.state:
+            self.inferred_at = self.state
+            self.rewriter.refresh()
+
+    def once(self, stage: Once) -> None:
+        if stage.needs_shapes:
+            self.refresh()
+        self.step(stage.name, stage.run)
+
+    def rounds(self, passes: Sequence[Pass]) -> None:
+        """End on a round that starts from fresh shapes and changes nothing, as a rerun would."""
+        for _ in range(_MAX_ROUNDS):
+            if self.rested_at == self.state:
+                return
+            self.rested_at = self.state
+            self.refresh()
+            for each in passes:
+                self.step(each.name, each.run)
+
+    def step(self, name: str, run: Callable[[Rewriter, Options], None]) -> None:
+        self.progress(name)
+        self.rewriter.pass_name = name
+        before = len(self.rewriter.log.edits)
+        run(self.rewriter, self.options)
+        folder = self.options.dump_passes
+        if folder is not None and len(self.rewriter.log.edits) > before:
+            _dump(self.rewriter.model, Path(folder, f"{next(self.dumps):02}-{name}.onnx"))
+
+
+def _dump(model: Model, path: Path) -> None:
+    """Writing sorts the nodes. That is undone, since the passes to come go by their order."""
+    orders = {graph: graph.nodes for graph in model.graphs()}
+    positions = {node: node.position for graph in orders for node in (*graph.nodes, graph.sink)}
+    write_model(model, path)
+    for graph, nodes in orders.items():
+        graph.nodes = nodes
+    for node, position in positions.items():
+        node.position = position

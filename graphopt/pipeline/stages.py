@@ -1,0 +1,77 @@
+"""The pipeline: all that happens to a graph between reading and writing, from top to bottom."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from graphopt.errors import GraphoptError
+from graphopt.ir.graph import Model
+from graphopt.ir.rewriter import Rewriter
+from graphopt.options import Options
+from graphopt.passes import (
+    Pass,
+    Remarks,
+    fuse,
+    half_precision,
+    lookup_tables,
+    lower_cond,
+    momentum_inputs,
+    opset,
+    simplify,
+    specialize,
+    variable_format,
+)
+from graphopt.pipeline.plugins import with_installed
+
+
+@dataclass(frozen=True)
+class Once:
+    """Does what its own options ask for, if anything. It can't be skipped or rolled back."""
+
+    name: str
+    run: Callable[[Rewriter, Options], None]
+    remarks: Callable[[Model, Options], Remarks] = lambda _model, _options: Remarks()
+    needs_shapes: bool = True
+
+
+class Rounds:
+    """Runs the selected passes in turn, until a whole round changes nothing."""
+
+
+PASSES = (
+    simplify.PASS,
+    variable_format.PASS,
+    momentum_inputs.PASS,
+    lookup_tables.PASS,
+    lower_cond.PASS,
+    fuse.PASS,
+)
+
+PIPELINE = (
+    # A node that the pins cut off must not prove anything.
+    Once("specialize", specialize.apply_pins, needs_shapes=False),
+    Once("lookup-tables", lookup_tables.mark_distributed),
+    Once("lookup-tables", lookup_tables.protect_marked),
+    Once("specialize", variable_format.change_layouts),
+    Once("opset", opset.convert, opset.remarks),
+    Rounds(),
+    Once("lower-cond", lower_cond.lower_rowwise),
+    Once("as-step", momentum_inputs.as_step),
+    Rounds(),
+    Once("dtype", half_precision.convert),
+    Rounds(),
+)
+
+
+@cache
+def all_passes() -> tuple[Pass, ...]:
+    return with_installed(PASSES)
+
+
+def selected_passes(options: Options) -> list[Pass]:
+    known = {each.name: each for each in all_passes()}
+    for name in (*(options.passes or ()), *options.skip):
+        if name not in known:
+            raise GraphoptError(f"there is no pass {name!r}; the passes are {', '.join(known)}")
+    wanted: Iterable[str] = known if options.passes is None else options.passes
+    return [each for name, each in known.items() if name in wanted and name not in options.skip]

@@ -1,0 +1,71 @@
+"""Sets up verification from a user's options, and is the Python API's `verify`."""
+
+from collections.abc import Sequence
+
+from graphopt.ir.graph import Model
+from graphopt.options import VERIFY_TIMEOUT, Feeds, Options, StrPath
+from graphopt.pipeline.running import plain_conversion
+from graphopt.sources import Source, as_deployed, read_model
+from graphopt.targets import target_for
+from graphopt.verification import Policy, Subject, Verification, Verifier
+
+
+def verify(
+    a: Source,
+    b: Source,
+    *,
+    internal: bool = False,
+    inputs: Sequence[Feeds | StrPath] = (),
+    timeout: float = VERIFY_TIMEOUT,
+) -> Verification:
+    """Run two models, paths or ModelProtos, on inputs that `a` accepts, and compare the outputs.
+
+    With `internal`, interior values of the same name are compared too. A mismatch is a result
+    with the status "failed"; GraphoptError is raised on bad input alone.
+    """
+    with verifier_for(a, Options(inputs=inputs, verify_timeout=timeout), internal) as verifier:
+        return verifier.check(subject_of(b))
+
+
+def verifier_for(source: Source, options: Options, interior: bool = True) -> Verifier:
+    policy = policy_for(options, interior)
+    return Verifier(subject_of(source), policy, options.inputs, options.expect)
+
+
+def policy_for(options: Options, interior: bool = True) -> Policy:
+    return Policy(
+        timeout=options.verify_timeout,
+        compares_interior=interior and not options.dtype,
+        pinned_shapes=options.input_shapes,
+        pinned_values=options.input_values,
+        kept_outputs=options.outputs,
+        layouts={**options.input_layouts, **options.output_layouts},
+        names_are_sizes=options.trust_dim_names,
+        may_refuse_odd_inputs=target_for(options).refusals_accepted,
+        half_precision=options.dtype is not None,
+        is_step=options.as_step,
+    )
+
+
+def accepts(options: Options, verification: Verification) -> bool:
+    """Whether a result may be handed to the user."""
+    status = verification.status
+    return status == "verified" if options.require_verified else status != "failed"
+
+
+def subject_of(source: Source) -> Subject:
+    """A Paddle program comes as its plain conversion."""
+    model = read_model(source)
+    if model.from_paddle:
+        imported = set(model.names)
+        plain_conversion(model)
+        _set_apart(model, imported)
+    return Subject(as_deployed(source, model), model)
+
+
+def _set_apart(model: Model, imported: set[str]) -> None:
+    """Another run of the passes makes up the same names, for values that mean something else."""
+    interface = {*model.graph.inputs, *model.graph.outputs}
+    for value in (value for graph in model.graphs() for value in graph.values()):
+        if value.name not in imported and value not in interface:
+            value.name = model.fresh_name(f"plain.{value.name}")

@@ -1,0 +1,72 @@
+"""The far side of a `Child`. It ends when its parent closes the pipe, or dies."""
+
+import os
+import pickle
+import sys
+import threading
+from queue import SimpleQueue
+from typing import Any, BinaryIO
+
+from graphopt.errors import GraphoptError
+from graphopt.runtimes.session import Refused
+
+ANNOUNCEMENT, RESULT, ERROR = range(3)
+
+_parent: BinaryIO | None = None
+
+
+class BrokeDown(Exception):
+    """An unforeseen exception in the child. It says nothing about the model."""
+
+
+def announce(activity: str) -> None:
+    """Say what runs next, so that a crash can be laid at its door."""
+    _reply(ANNOUNCEMENT, activity)
+
+
+def limit_memory(allowed: int) -> None:
+    """In a child, a vast allocation then fails at once, like any other refusal."""
+    if sys.platform == "linux" and _parent is not None:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        if soft == resource.RLIM_INFINITY or soft > allowed:
+            resource.setrlimit(resource.RLIMIT_DATA, (allowed, hard))
+
+
+def main() -> None:
+    global _parent
+    _parent = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a runtime prints must not get among the replies
+    requests: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    held: list[object] = []
+    try:
+        while True:
+            holds, function, arguments = requests.get()
+            if holds:
+                held = [function(*arguments)]
+            else:
+                _reply(RESULT, function(*held, *arguments))
+    except (GraphoptError, Refused) as error:
+        _reply(ERROR, error)
+    except MemoryError:
+        _reply(ERROR, Refused("it needs too much memory", out_of_resources=True))
+    except Exception as error:
+        _reply(ERROR, BrokeDown(repr(error)))
+    os._exit(0)
+
+
+def _reply(kind: int, content: object) -> None:
+    if _parent is not None:
+        pickle.dump((kind, content), _parent)
+        _parent.flush()
+
+
+def _listen(requests: SimpleQueue[Any]) -> None:
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)

@@ -1,0 +1,80 @@
+"""What every runtime does: open a model, and run it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+Values = dict[str, Any]  # arrays; lists and dicts for sequences and maps
+
+_OUT_OF_MEMORY = ("bad_alloc", "Failed to allocate", "MemoryError")
+_LONGEST_CAUSE = 300
+
+
+@dataclass(frozen=True)
+class Openable:
+    content: Path | bytes  # a binary ONNX file, or what one would hold
+    folder: str = ""  # where the external data of such bytes is
+
+
+class Mode(Enum):
+    DEPLOYED = auto()  # as users run it: with the runtime's own optimizations
+    PLAIN = auto()  # each node as the model spells it
+    REPRODUCIBLE = auto()  # plain, on one thread, so that no sum depends on the machine's cores
+
+
+class Refused(Exception):
+    """The runtime can't load a model, or can't run it on these inputs."""
+
+    def __init__(self, cause: str, out_of_resources: bool = False) -> None:
+        long = len(cause) > _LONGEST_CAUSE
+        super().__init__(f"{cause[:140]} ... {cause[-155:]}" if long else cause)
+        self.out_of_resources = out_of_resources
+
+
+class Session(ABC):
+    """Opening and running raise Refused. Either may also crash; see `child`."""
+
+    name: str
+    optimizes = True  # whether the mode makes a difference
+    inputs: list[str]  # with those that have a default
+    outputs: list[str]
+
+    def __init__(self, model: Openable, mode: Mode = Mode.DEPLOYED) -> None:
+        with self._refusing():
+            self._open(model, mode)
+
+    def run(
+        self, feeds: Mapping[str, Any], seconds: float = math.inf, names: Sequence[str] = ()
+    ) -> Values:
+        """The named outputs, or all. Feeds that the model has no input for are left out."""
+        taken = {name: feeds[name] for name in self.inputs if name in feeds}
+        wanted = list(dict.fromkeys(names or self.outputs))
+        with self._refusing():
+            return dict(zip(wanted, self._run(wanted, taken, seconds), strict=True))
+
+    def unreadable(self) -> set[str]:
+        """The outputs whose type it can't hand over."""
+        return set()
+
+    @abstractmethod
+    def _open(self, model: Openable, mode: Mode) -> None: ...
+
+    @abstractmethod
+    def _run(self, names: list[str], feeds: Values, seconds: float) -> list[Any]: ...
+
+    def _refusal(self, message: str) -> Refused:
+        return Refused(message)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # runtimes raise classes of every kind
+            if any(sign in repr(error) for sign in _OUT_OF_MEMORY):
+                raise Refused("it needs too much memory", out_of_resources=True) from error
+            raise self._refusal(" ".join(str(error).split()) or type(error).__name__) from error

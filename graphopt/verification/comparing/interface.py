@@ -1,0 +1,98 @@
+"""Whether two models take and give the same things, and how the one's values map to the other's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphopt.errors import GraphoptError
+from graphopt.ir import dtypes
+from graphopt.ir.format_records import renamed_variables
+from graphopt.ir.graph import Graph, Model
+from graphopt.ir.proto import ModelProto, TypeProto
+from graphopt.runtimes import Values
+from graphopt.verification.policy import Policy
+from graphopt.verification.running.messages import defaulted
+from graphopt.verification.running.programs import NEXT, Program
+from graphopt.verification.task import CannotVerify, Mismatch
+
+Move = tuple[str, tuple[int, ...]]  # a value's name in the candidate, and its permutation
+
+
+class Translation:
+    """Puts values of the original in the candidate's names and layouts."""
+
+    def __init__(self, original: ModelProto, candidate: ModelProto, policy: Policy) -> None:
+        self.moves: dict[str, Move] = {}
+        for name, (old, new) in policy.layouts.items():
+            self.moves[name] = name, tuple(map(old.upper().index, new.upper()))
+        before, after = _renamed(original), _renamed(candidate)
+        for was in before.keys() | after.keys():
+            old_name, old_perm = before.get(was, (was, ()))
+            name, perm = after.get(was, (was, ()))
+            if name != old_name:
+                back = np.argsort(old_perm) if old_perm else np.arange(len(perm))
+                move = tuple(back[list(perm)].tolist() if perm else back.tolist())
+                self.moves |= {old_name + end: (name + end, move) for end in ("", NEXT)}
+
+    def name(self, name: str) -> str:
+        return self.moves[name][0] if name in self.moves else name
+
+    def __call__(self, values: Mapping[str, Any]) -> Values:
+        moved = dict(values)
+        for name in self.moves.keys() & values.keys():
+            new, perm = self.moves[name]
+            array = moved.pop(name)
+            moved[new] = array.transpose(perm).copy() if array.ndim == len(perm) else array
+        return moved
+
+
+def _renamed(proto: ModelProto) -> dict[str, Move]:
+    try:
+        entries = renamed_variables(Model(Graph(""), proto))  # it reads the metadata alone
+        return {each["was"]: (each["name"], tuple(each["perm"])) for each in entries}
+    except GraphoptError as error:
+        raise CannotVerify(str(error)) from error
+
+
+def require_same_interface(
+    original: Program, candidate: Program, translation: Translation, policy: Policy
+) -> None:
+    """Up to the changes that the user asked for."""
+    ours, theirs = original.proto.graph, candidate.proto.graph
+    kept = [value for value in ours.input if value.name not in policy.pinned_values]
+    before = {translation.name(value.name): value.type for value in kept}
+    after = {value.name: value.type for value in theirs.input}
+    if policy.kept_outputs:
+        before = {name: kind for name, kind in before.items() if name in after}
+    _require_names("inputs", list(before), list(after))
+    optional = {translation.name(name) for name in defaulted(ours)} - defaulted(theirs)
+    moved = {name for name, _ in translation.moves.values()}
+    for name, kind in before.items():
+        sized = name not in policy.pinned_shapes and name not in moved
+        old, new = _spelled(kind, sized), _spelled(after[name], sized)
+        if old != new:
+            raise Mismatch(f"the input {name!r} is {new}, not {old}")
+        if name in optional:
+            raise Mismatch(f"the input {name!r} has lost its default")
+    if not policy.kept_outputs:
+        _require_names("outputs", list(map(translation.name, original.outputs)), candidate.outputs)
+
+
+def _require_names(what: str, before: list[str], after: list[str]) -> None:
+    for names, others, fault in ((before, set(after), "lack"), (after, set(before), "also have")):
+        odd = [repr(name) for name in names if name not in others]
+        if odd:
+            raise Mismatch(f"the {what} {fault} {', '.join(odd[:5])}{' ...' * (len(odd) > 5)}")
+    if before != after:
+        raise Mismatch(f"the {what} are in another order")
+
+
+def _spelled(kind: TypeProto, sized: bool) -> str:
+    if not kind.HasField("tensor_type"):
+        return str(kind.WhichOneof("value")).removesuffix("_type")
+    tensor = kind.tensor_type
+    if not sized or not tensor.HasField("shape"):
+        return dtypes.name(tensor.elem_type)
+    fixed = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
+    return f"{dtypes.name(tensor.elem_type)}[{','.join(str(n) if n >= 0 else '?' for n in fixed)}]"

@@ -1,0 +1,63 @@
+"""Tells what was compared, once all has agreed."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from graphopt.verification.comparing.deployed import DeployedComparison
+from graphopt.verification.comparing.interior import Comparison
+from graphopt.verification.result import Verification
+from graphopt.verification.running.original import Case
+
+
+def summarize(comparisons: list[Comparison], deployed: DeployedComparison) -> Verification:
+    runtimes = [
+        r.name for each in comparisons for r in (each.runtime, each.original.runner.runtime)
+    ]
+    notes = [note for each in comparisons for note in each.notes] + deployed.notes
+    widest = max(comparisons, key=lambda each: len(each.original.watched))
+    if widest.original.branches.untracked:
+        notes.append(f"not known: which way {widest.original.branches.untracked} inner Ifs went")
+    if widest.original.unwatched and widest.interior:
+        notes.append(f"{widest.original.unwatched} interior values were left out, to save memory")
+    sensitive = {name: None for each in comparisons for name in each.sensitive}
+    return replace(
+        _verified_on([case for each in comparisons for case in each.cases], runtimes, notes),
+        outputs=len({name for each in comparisons for name in each.outputs}),
+        interior_values=len({name for each in comparisons for name in each.interior}),
+        largest_error=max(each.largest_error for each in comparisons),
+        output_error=max(each.output_error for each in comparisons),
+        output_difference=max(each.output_difference for each in comparisons),
+        rejudged=sum(len(each.rejudged) for each in comparisons),
+        sensitive=tuple(sensitive | deployed.sensitive),
+        untaken_branches=tuple(widest.original.branches.untaken),
+    )
+
+
+def summarize_served(deployed: DeployedComparison) -> Verification:
+    assert deployed.file.way is not None
+    return replace(
+        _verified_on(list(deployed.results), [deployed.file.way[0].name], deployed.notes),
+        outputs=len({name for got in deployed.results.values() for name in got}),
+        largest_error=deployed.largest_error,
+        sensitive=tuple(deployed.sensitive),
+    )
+
+
+def _verified_on(cases: list[Case], runtimes: Iterable[str], notes: list[str]) -> Verification:
+    shapes = (
+        {
+            name: list(feed.shape)
+            for name, feed in case.feeds.items()
+            if isinstance(feed, np.ndarray)
+        }
+        for case in cases
+    )
+    return Verification(
+        "verified",
+        runtime=" and ".join(dict.fromkeys(runtimes)),
+        inputs=tuple(case.kind for case in cases),
+        shapes=tuple(shapes),
+        notes=tuple(dict.fromkeys(notes)),
+    )

@@ -1,0 +1,22 @@
+"""How closely to look, and in what a result may differ from its original."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphopt.options import VERIFY_TIMEOUT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    timeout: float = VERIFY_TIMEOUT  # seconds for one verdict
+    compares_interior: bool = True
+
+    pinned_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    pinned_values: Mapping[str, Any] = field(default_factory=dict)  # the result lacks these inputs
+    kept_outputs: Sequence[str] = ()  # values of the original; none means its own outputs
+    layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # old and new letters
+    names_are_sizes: bool = False  # dimensions of one name are never unequal
+    may_refuse_odd_inputs: bool = False  # empty ones, and those that only match by broadcasting
+    half_precision: bool = False
+    is_step: bool = False  # the result is one training step of the original

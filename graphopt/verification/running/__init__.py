@@ -1,0 +1,1 @@
+"""Runs a model so that its interior values and its branches can be seen."""
