@@ -16,6 +16,7 @@ from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
 from graphopt.pipeline.running import transform
 from graphopt.sources import read_model
+from tests.graph_text import as_text, assert_text
 
 ort.set_default_logger_severity(4)
 
@@ -145,14 +146,20 @@ def with_output(model, name):
 
 
 def check_rewrite(model, expected, feeds=(), **options):
-    """Optimize, and expect these operators, in any order: "Conv Relu". Returns the result.
+    """Optimize, and expect this graph: "y = Relu(Mul(x, 2.0))". Returns the result.
+
+    `graph_text.py` explains the text, and a failure prints it. Where the wiring is beside the
+    point, give only the operators, in any order: "Mul Relu".
 
     The result must be valid, equivalent and final, and stay equivalent when any interior value
     is made an output.
     """
     before = parse(model) if isinstance(model, str) else model
     after = optimized(before, **options)
-    assert Counter(ops(after)) == Counter(expected.split()), onnx.printer.to_text(after.graph)
+    if "=" in expected:
+        assert_text(after, expected)
+    else:
+        assert Counter(ops(after)) == Counter(expected.split()), as_text(after)
     onnx.checker.check_model(after, full_check=True)
     assert_equivalent(before, after, feeds)
     again = Log()
@@ -173,13 +180,13 @@ def check_unchanged(model, feeds=(), **options):
 
 
 def check_case(inputs, body, expected=None, keywords=None, **options):
-    """A row of a table of cases. Without expected operators, it is a near miss."""
+    """A row of a table of cases. Without an expected graph, it is a near miss."""
     model = sketch(inputs, body, **(keywords or {}))
     return check_rewrite(model, " ".join(ops(model)) if expected is None else expected, **options)
 
 
 def cases(*rows):
-    """Makes a test of rows for `check_case`: inputs, body, expected operators, and keywords."""
+    """Makes a test of rows for `check_case`: inputs, graph before, graph after, and keywords."""
     return pytest.mark.parametrize("case", rows, ids=lambda row: " ".join(row[1].split())[:70])
 
 
