@@ -32,7 +32,7 @@ class _Scope:
         self.graph, self.outer, self.fresh = graph, outer, fresh
         self.makers = {name: node for node in graph.node for name in node.output if name}
         self.weights = {tensor.name: tensor for tensor in graph.initializer}
-        self.uses = Counter(_reads(graph))
+        self.uses = Counter(_reads(graph, self.weights))
         self.spelled = {each.name: next(fresh) if outer else each.name for each in graph.input}
         self.public = set() if outer else {each.name for each in graph.output}
         self.lines = []
@@ -73,7 +73,7 @@ class _Scope:
             return
         given = [name if name in self.public or not name else next(self.fresh) for name in names]
         self.spelled |= zip(names, given, strict=True)
-        self.lines.append(f"{', '.join(given)} = {text}")
+        self.lines.append(f"{', '.join(name or '_' for name in given)} = {text}")
 
     def call(self, node):
         if node.op_type == "Constant":
@@ -96,15 +96,16 @@ class _Scope:
         return _literal(value) if isinstance(value, int | float | bytes) else type(value).__name__
 
 
-def _reads(graph):
-    """What a subgraph reads counts twice, so that it is shown in the graph that computes it."""
+def _reads(graph, weights):
+    """A result that a subgraph reads counts twice, to be shown in the graph that computes it."""
     yield from (value.name for value in graph.output)
     for node in graph.node:
         yield from node.input
         for inner in (each.g for each in node.attribute if each.HasField("g")):
             own = {each.name for each in (*inner.input, *inner.initializer)}
             own.update(name for each in inner.node for name in each.output)
-            yield from [name for name in _reads(inner) if name not in own] * 2
+            for name in (name for name in _reads(inner, weights) if name not in own):
+                yield from [name] if name in weights else [name, name]
 
 
 def _constant(tensor):

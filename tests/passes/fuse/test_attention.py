@@ -22,7 +22,7 @@ def fuses(inputs, body, **options):
 
 
 def test_plain_attention():
-    check_rewrite(sketch(HEADS, attention(), opset=23), "Attention")
+    check_rewrite(sketch(HEADS, attention(), opset=23), "y = Attention<scale=0.5>(q, k, v)")
 
 
 def test_near_misses():
@@ -74,18 +74,32 @@ def test_heads_and_cache_are_taken_in():
     body += attention(result="r") + " u = Transpose<perm=[0,2,1,3]>(r) y = Reshape(u, [0, 0, 8])"
     inputs = [f"float[2,3,8] {name}" for name in "abc"]
     inputs += [f"float[2,2,5,4] past_{name}" for name in "kv"]
-    check_rewrite(sketch(", ".join(inputs), body, "y, k, v", 23), "Attention", opset=23)
+    check_rewrite(
+        sketch(", ".join(inputs), body, "y, k, v", 23),
+        """y, k, v = Attention<kv_num_heads=2, q_num_heads=2, scale=0.5>(a, b, c, , past_k,
+            past_v)""",
+        opset=23,
+    )
 
 
-@pytest.mark.parametrize(
-    ("angles", "turned", "fused"),
-    [("h, h", "n, a", True), ("h, g", "n, a", False), ("h, h", "a, n", False)],
-)
-def test_rotary_positions(angles, turned, fused):
+def rotary(angles="h, h", turned="n, a"):
     body = f"""t = Concat<axis=-1>({angles}) cos = Cos(t) sin = Sin(t)
         a = Slice(x, [0], [2], [3]) b = Slice(x, [2], [4], [3]) n = Neg(b)
         r = Concat<axis=-1>({turned}) p = Mul(x, cos) q = Mul(r, sin) y = Add(p, q)"""
-    model = sketch("float[2,2,3,4] x, float[2,1,3,2] h, float[2,1,3,2] g", body, opset=23)
+    return sketch("float[2,2,3,4] x, float[2,1,3,2] h, float[2,1,3,2] g", body, opset=23)
+
+
+def test_rotary_positions():
+    check_rewrite(
+        rotary(),
+        """t1 = Squeeze(Concat<axis=-1>(h, h), [1])
+        y = RotaryEmbedding(x, Slice(Cos(t1), [0], [2], [-1]), Slice(Sin(t1), [0], [2], [-1]))""",
+    )
+
+
+@pytest.mark.parametrize("change", [{"angles": "h, g"}, {"turned": "a, n"}])
+def test_other_turns_are_no_rotary_positions(change):
+    model = rotary(**change)
     result = optimized(model)
-    assert ("RotaryEmbedding" in ops(result)) == fused
+    assert "RotaryEmbedding" not in ops(result)
     assert_equivalent(model, result)

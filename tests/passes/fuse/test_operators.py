@@ -14,28 +14,32 @@ SWISH = "a = Add(x, 3.0) c = Clip(a, 0.0, 6.0) m = Mul(x, c) y = Div(m, 6.0)"
 
 
 @cases(
-    (X, ERF, "Gelu", NEW),
+    (X, ERF, "y = Gelu(x)", NEW),
     (
         X,
         "a = Mul(0.70710678, x) e = Erf(a) h = Mul(e, 0.5) p = Add(h, 0.5) y = Mul(p, x)",
-        "Gelu",
+        "y = Gelu(x)",
         NEW,
     ),
-    (X, TANH, "Gelu", NEW),
+    (X, TANH, 'y = Gelu<approximate="tanh">(x)', NEW),
     (X, ERF),
     (X, ERF.replace("1.4142135", "1.41"), None, NEW),
     (X, ERF.replace("e, 1.0", "e, 1.5"), None, NEW),
     (X + ", float[4] z", ERF.replace("x, p", "z, p"), None, NEW),
     (X, TANH.replace("3.0", "2.0"), None, NEW),
     ("double[N] x", TANH, None, NEW | {"floats": np.float64}),
-    (X, SWISH, "HardSwish"),
-    (X, SWISH, "HardSigmoid Mul", {"opset": 13}),
-    (X, SWISH.replace("3.0", "2.0"), "HardSigmoid Mul"),
+    (X, SWISH, "y = HardSwish(x)"),
+    (X, SWISH, "y = Mul(x, HardSigmoid<alpha=0.1667, beta=0.5>(x))", {"opset": 13}),
+    (X, SWISH.replace("3.0", "2.0"), "y = Mul(x, HardSigmoid<alpha=0.1667, beta=0.3333>(x))"),
     (X, SWISH.replace("0.0", "-1.0")),
-    (X, "a = Mul(x, 0.2) b = Add(a, 0.5) y = Clip(b, 0.0, 1.0)", "HardSigmoid"),
-    (X, "a = Softplus(x) t = Tanh(a) y = Mul(t, x)", "Mish"),
+    (
+        X,
+        "a = Mul(x, 0.2) b = Add(a, 0.5) y = Clip(b, 0.0, 1.0)",
+        "y = HardSigmoid<alpha=0.2, beta=0.5>(x)",
+    ),
+    (X, "a = Softplus(x) t = Tanh(a) y = Mul(t, x)", "y = Mish(x)"),
     (X, "a = Softplus(x) t = Tanh(a) y = Mul(t, a)"),
-    (X, "a = Mul(x, 0.1) y = Max(a, x)", "LeakyRelu"),
+    (X, "a = Mul(x, 0.1) y = Max(a, x)", "y = LeakyRelu<alpha=0.1>(x)"),
     (X, "a = Mul(x, 2.0) y = Max(a, x)"),
 )
 def test_activations(case):
@@ -57,19 +61,35 @@ GROUPS = """a = Reshape(x, [0, 2, -1]) n = InstanceNormalization(a, [1.0, 1.0], 
 
 
 @cases(
-    (X, normalized(), "LayerNormalization", GAIN),
+    (X, normalized(), "y = LayerNormalization<axis=-1, epsilon=0.01>(x, float[4])", GAIN),
     (X, normalized(variance_axes="[0]"), None, GAIN),
     (X, normalized().replace("2.0", "4.0"), None, GAIN),
     ("float[N,W] x", normalized(gain="2.0")),
-    (X, normalized(centred=False), "RMSNormalization", GAIN | NEW),
-    (X, RMS, "RMSNormalization", NEW),
+    (
+        X,
+        normalized(centred=False),
+        "y = RMSNormalization<axis=-1, epsilon=0.01>(x, float[4])",
+        GAIN | NEW,
+    ),
+    (X, RMS, "y = RMSNormalization<axis=-1, epsilon=0.01>(x, [1.0, 1.0, 1.0, 1.0])", NEW),
     (X, RMS),
-    ("float[N,2,3,4] x", normalized("[2, 3]"), "InstanceNormalization", CHANNELS),
-    ("float[2,4,3,3] x", GROUPS, "GroupNormalization", {"g": (4, 1, 1), "opset": 21}),
+    (
+        "float[N,2,3,4] x",
+        normalized("[2, 3]"),
+        "y = InstanceNormalization<epsilon=0.01>(x, float[2], [0.0, 0.0])",
+        CHANNELS,
+    ),
+    (
+        "float[2,4,3,3] x",
+        GROUPS,
+        "y = GroupNormalization<num_groups=2>(x, float[4], [0.0, 0.0, 0.0, 0.0])",
+        {"g": (4, 1, 1), "opset": 21},
+    ),
     (
         "float[N,4,3,3] x",
         GROUPS.replace("-1", "18"),
-        "Reshape InstanceNormalization Reshape Mul",
+        """y = Mul(Reshape(InstanceNormalization(Reshape(x, [0, 2, 18]), [1.0, 1.0], [0.0, 0.0]),
+            [0, 4, 3, 3]), float[4,1,1])""",
         {"g": (4, 1, 1), "opset": 21},
     ),
 )
@@ -79,7 +99,10 @@ def test_normalization(case):
 
 def test_half_precision_goes_through_float32():
     body = f"x = Cast<to=1>(h) {RMS.replace('y =', 'z =')} y = Cast<to=10>(z)"
-    check_rewrite(sketch("float16[N,4] h", body, **NEW), "RMSNormalization")
+    check_rewrite(
+        sketch("float16[N,4] h", body, **NEW),
+        "y = RMSNormalization<axis=-1, epsilon=0.01>(h, [1.0, 1.0, 1.0, 1.0])",
+    )
 
 
 IMAGE, PER_IMAGE = "float[1,2,H,3] image", normalized("[2, 3]")
@@ -92,7 +115,8 @@ KERNEL = CHANNELS | {"w": (2, 2, 1, 1)}
     (
         IMAGE,
         f"z = Conv(image, w) x = Relu(z) {PER_IMAGE}",
-        "Conv Relu InstanceNormalization",
+        """y = InstanceNormalization<epsilon=0.01>(Relu(Conv(image, float[2,2,1,1])), float[2],
+            [0.0, 0.0])""",
         KERNEL,
     ),
     (IMAGE, f"z = Conv(image, w) x = Slice(z, [1], [9], [2]) {PER_IMAGE}", None, KERNEL),
@@ -102,7 +126,11 @@ def test_no_instance_normalization_where_an_empty_image_would_crash_it(case):
 
 
 @cases(
-    (X, "a = Slice(x, [0], [1], [1]) b = Slice(x, [1], [9], [-1]) y = Max(a, b)", "Split Max"),
+    (
+        X,
+        "a = Slice(x, [0], [1], [1]) b = Slice(x, [1], [9], [-1]) y = Max(a, b)",
+        "t1, t2 = Split<axis=1>(x, [1, 3])  y = Max(t1, t2)",
+    ),
     (X, "a = Slice(x, [0], [1], [1]) b = Slice(x, [2], [9], [1]) y = Max(a, b)"),
     (X, "a = Slice(x, [0], [1], [0]) b = Slice(x, [1], [9], [0]) y = Max(a, b)"),
 )
@@ -116,8 +144,8 @@ STAYS = "Unsqueeze Expand Expand Unsqueeze Concat GatherND"
 @pytest.mark.parametrize(
     ("sizes", "order", "expected"),
     [
-        ("4,4", "p, q", "Gather Gather"),
-        ("4,4,2", "p, q", "Gather Gather"),
+        ("4,4", "p, q", "y = Gather<axis=1>(Gather<axis=0>(x, i), j)"),
+        ("4,4,2", "p, q", "y = Gather<axis=1>(Gather<axis=0>(x, i), j)"),
         ("4,4", "q, p", STAYS),
         ("4,4,N", "p, q", STAYS),  # for an empty result, GatherND takes any index
     ],

@@ -145,7 +145,11 @@ def language_model(head, table=TABLE):
 
 @pytest.mark.parametrize("options", [ALONE, {}])
 def test_a_transposed_copy_is_stored_once(options):
-    result = check_rewrite(language_model(TABLE.T), "Gather Transpose MatMul", **options)
+    result = check_rewrite(
+        language_model(TABLE.T),
+        "t1 = float[20,6]  y = MatMul(Gather(t1, i), Transpose<perm=[1,0]>(t1))",
+        **options,
+    )
     assert [weight.name for weight in result.graph.initializer] == ["w"]
 
 
@@ -177,15 +181,26 @@ IDS = [
     {"i": np.array(ids, np.int64)}
     for ids in ([], [0, 19, 20, -1, -20, -21, 7, 2**31 + 5, -(2**31) - 5, 2**32 + 1, -(2**63)] * 4)
 ]
-GUARDED = "Clip Equal Unsqueeze Gather Where"
 
 
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
-        (one_hot(), GUARDED),
-        (one_hot("Gemm<transB = 1>(h, w, b)", w=TABLE.T, b=(6,)), f"{GUARDED} Add"),
-        (one_hot(opset=9), "Greater Less And Where Unsqueeze Gather Where"),
+        (
+            one_hot(),
+            """t1 = Clip(i, -20, 19)
+        y = Where(Unsqueeze(Equal(t1, i), [1]), Gather(float[20,6], t1), 0.0)""",
+        ),
+        (
+            one_hot("Gemm<transB = 1>(h, w, b)", w=TABLE.T, b=(6,)),
+            """t1 = Clip(i, -20, 19)
+        y = Add(Where(Unsqueeze(Equal(t1, i), [1]), Gather(float[20,6], t1), 0.0), float[6])""",
+        ),
+        (
+            one_hot(opset=9),
+            """t1 = And(Greater(i, -21), Less(i, 20))
+        y = Where(Unsqueeze<axes=[1]>(t1), Gather(float[20,6], Where(t1, i, 0)), 0.0)""",
+        ),
     ],
 )
 def test_a_one_hot_product_is_a_lookup_for_ids_in_range_or_not(model, expected):
@@ -197,7 +212,9 @@ def test_ids_from_argmax_need_no_guard():
     text = """g (float[N,20] x) => (float[N,6] y) <int64 depth = {20}, int64[2] values = {0, 1}> {
         i = ArgMax<axis = 1, keepdims = 0>(x) h = OneHot(i, depth, values)
         f = Cast<to = 1>(h) y = MatMul(f, w) }"""
-    check_rewrite(parse(text, w=TABLE), "ArgMax Gather", **ALONE)
+    check_rewrite(
+        parse(text, w=TABLE), "y = Gather(float[20,6], ArgMax<axis=1, keepdims=0>(x))", **ALONE
+    )
 
 
 @pytest.mark.parametrize(
@@ -216,11 +233,23 @@ def test_other_one_hot_products_stay(model):
 @pytest.mark.parametrize(
     ("ids", "output", "expected"),
     [
-        ("j = Identity(i)", "float[N,6]", "Gather Neg"),
-        ("j = Cast<to = 7>(i)", "float[N,6]", "Gather Neg"),
-        ("j = Unsqueeze(i, last)", "float[N,1,6]", "Gather Reshape Neg"),
-        ("k = Cast<to = 9>(i) j = Cast<to = 7>(k)", "float[N,6]", "Gather Cast Cast Gather Neg"),
-        ("j = Neg(i)", "float[N,6]", "Gather Neg Gather Neg"),
+        ("j = Identity(i)", "float[N,6]", "a = Gather(float[20,6], i)  y = Neg(a)"),
+        ("j = Cast<to = 7>(i)", "float[N,6]", "a = Gather(float[20,6], i)  y = Neg(a)"),
+        (
+            "j = Unsqueeze(i, last)",
+            "float[N,1,6]",
+            "a = Gather(float[20,6], i)  y = Neg(Reshape(a, [-1, 1, 6]))",
+        ),
+        (
+            "k = Cast<to = 9>(i) j = Cast<to = 7>(k)",
+            "float[N,6]",
+            "t1 = float[20,6]  a = Gather(t1, i)  y = Neg(Gather(t1, Cast<to=7>(Cast<to=9>(i))))",
+        ),
+        (
+            "j = Neg(i)",
+            "float[N,6]",
+            "t1 = float[20,6]  a = Gather(t1, i)  y = Neg(Gather(t1, Neg(i)))",
+        ),
     ],
 )
 def test_only_lookups_of_the_same_ids_are_merged(ids, output, expected):

@@ -45,10 +45,10 @@ def explained(model):
 @pytest.mark.parametrize(
     ("condition", "expected"),
     [
-        ("c = Constant<value = bool {1}>()", "MatMul"),
-        ("s = Shape(x) n = Size(s) c = Equal(n, one)", "Sin"),
-        ("n = Shape<start = 1>(x) c = Greater(n, one)", "MatMul"),
-        ("n = Shape<end = 1>(x) m = Add(n, one) c = Less(m, n)", "Sin"),
+        ("c = Constant<value = bool {1}>()", "y = MatMul(x, float[3,3])"),
+        ("s = Shape(x) n = Size(s) c = Equal(n, one)", "y = Sin(x)"),
+        ("n = Shape<start = 1>(x) c = Greater(n, one)", "y = MatMul(x, float[3,3])"),
+        ("n = Shape<end = 1>(x) m = Add(n, one) c = Less(m, n)", "y = Sin(x)"),
     ],
 )
 def test_a_known_condition_is_inlined(condition, expected):
@@ -111,13 +111,13 @@ def test_inlining_keeps_names_of_values_and_nodes_apart():
     first = choose("yes", "[n] t = Mul(x, x) r = Neg(t)", "r = Abs(x)")
     second = choose("yes", "[n] t = Add(a, a) r = Sin(t)", "r = Abs(x)")
     text = f"g (float[N] x) => (float[N] y) <bool yes = {{1}}> {{ a = {first} y = {second} }}"
-    check_rewrite(text, "Mul Neg Add Sin", **ALONE)
+    check_rewrite(text, "t1 = Neg(Mul(x, x))  y = Sin(Add(t1, t1))", **ALONE)
 
 
 def test_inlining_gives_each_output_a_value_of_its_own():
     taken = choose("yes", "r = Identity(x) s = Identity(r)", "r = Abs(x) s = Neg(x)", "r, s")
     text = f"g (float[N] x) => (float[N] y, float[N] z) <bool yes = {{1}}> {{ y, z = {taken} }}"
-    check_rewrite(text, "Identity Identity")
+    check_rewrite(text, "y = Identity(x)  z = Identity(x)")
 
 
 def test_a_long_chain_of_ifs_that_decide_each_other_goes():
@@ -149,7 +149,13 @@ RECURRENT = "RNN<hidden_size = 4>(b, w, rw)"
 
 def test_a_branch_goes_if_a_later_operator_refuses_its_rank():
     model = optional_squeeze(f'b = Unsqueeze(h, first) "", y = {RECURRENT}')
-    check_rewrite(model, "Squeeze Unsqueeze RNN", ONE_STEP, **ALONE)
+    check_rewrite(
+        model,
+        """_, y = RNN<hidden_size=4>(Unsqueeze(Squeeze(x, [-1]), [0]), float[1,4,3],
+            float[1,4,4])""",
+        ONE_STEP,
+        **ALONE,
+    )
 
 
 def test_the_failure_is_traced_through_other_ifs():
@@ -158,7 +164,11 @@ def test_the_failure_is_traced_through_other_ifs():
     model = optional_squeeze(f"""s = Shape(h) k = Size(s) flat = Equal(k, two) m = {batched}
         total = ReduceSum<keepdims = 0>(x) d = Cast<to = 9>(total)
         y = {choose("d", run, run)}""")
-    check_rewrite(model, "Reshape RNN", ONE_STEP)
+    check_rewrite(
+        model,
+        "_, y = RNN<hidden_size=4>(Reshape(x, [1, 2, 3]), float[1,4,3], float[1,4,4])",
+        ONE_STEP,
+    )
 
 
 def test_a_failure_that_only_one_later_branch_meets_proves_nothing():
@@ -176,7 +186,7 @@ def test_a_branch_that_fails_by_itself_goes():
     model = two_branches(
         "r = Neg(x)", "b = Gather(u, far) r = Add(x, b)", constants="int64 far = {5}", u=(2,)
     )
-    check_rewrite(model, "Neg", both_ways(model)[:1], **ALONE)
+    check_rewrite(model, "y = Neg(x)", both_ways(model)[:1], **ALONE)
 
 
 def test_what_both_branches_start_with_is_hoisted():
@@ -184,7 +194,13 @@ def test_what_both_branches_start_with_is_hoisted():
     model = two_branches(
         f"{start} r = MatMul(b, u)", f"{start} r = MatMul(b, v)", u=(3, 3), v=(3, 3)
     )
-    result = check_rewrite(model, "Mul Tanh If MatMul MatMul", both_ways(model), **ALONE)
+    result = check_rewrite(
+        model,
+        """t1 = Tanh(Mul(x, 2.0))
+        y = If<else_branch={MatMul(t1, float[3,3])}, then_branch={MatMul(t1, float[3,3])}>(c)""",
+        both_ways(model),
+        **ALONE,
+    )
     assert [node.op_type for node in result.graph.node][-3:] == ["Mul", "Tanh", "If"]
 
 
@@ -204,7 +220,7 @@ def test_nodes_that_only_look_alike_are_not_hoisted(then, otherwise):
 
 def test_equal_branches_need_no_if():
     model = two_branches("r = MatMul(x, u)", "r = MatMul(x, u)", u=(3, 3))
-    check_rewrite(model, "MatMul", both_ways(model), **ALONE)
+    check_rewrite(model, "y = MatMul(x, float[3,3])", both_ways(model), **ALONE)
 
 
 def test_outputs_that_are_shared_or_unused_leave_the_if():
@@ -213,7 +229,13 @@ def test_outputs_that_are_shared_or_unused_leave_the_if():
     text = f"""g (bool c, float[N,3] x) => (float[N,3] y, float[N,3] z)
         {{ y, same, unused = {choose("c", then, otherwise, "r, s, t")} z = Neg(same) }}"""
     model = parse(text, u=(3, 3), v=(3, 3))
-    check_rewrite(model, "If MatMul MatMul Neg", both_ways(model), **ALONE)
+    check_rewrite(
+        model,
+        """y = If<else_branch={MatMul(x, float[3,3])}, then_branch={MatMul(x, float[3,3])}>(c)
+        z = Neg(x)""",
+        both_ways(model),
+        **ALONE,
+    )
 
 
 def test_what_both_branches_end_with_is_sunk_but_not_an_activation_that_fuses():
@@ -221,20 +243,25 @@ def test_what_both_branches_end_with_is_sunk_but_not_an_activation_that_fuses():
         f"a = MatMul(x, {w}) b = Relu(a) [soft] s = Softmax(b) r = Transpose(s)" for w in "uv"
     )
     model = two_branches(then, otherwise, "float[3,N]", u=(3, 3), v=(3, 3))
-    expected = "If MatMul Relu MatMul Relu Softmax Transpose"
-    result = check_rewrite(model, expected, both_ways(model), **ALONE)
+    result = check_rewrite(
+        model,
+        """y = Transpose(Softmax(If<else_branch={Relu(MatMul(x, float[3,3]))},
+            then_branch={Relu(MatMul(x, float[3,3]))}>(c)))""",
+        both_ways(model),
+        **ALONE,
+    )
     assert result.graph.node[1].name.startswith("soft")
 
 
 @pytest.mark.parametrize(
     ("then", "otherwise", "expected"),
     [
-        ("r = Neg(x)", "r = Identity(x)", "Neg Identity Where"),
-        ("r = Log(x)", "a = Mul(x, x) r = Sqrt(a)", "Log Mul Sqrt Where"),
+        ("r = Neg(x)", "r = Identity(x)", "y = Where(c, Neg(x), Identity(x))"),
+        ("r = Log(x)", "a = Mul(x, x) r = Sqrt(a)", "y = Where(c, Log(x), Sqrt(Mul(x, x)))"),
         (
             "r = Softmax(x)",
             "s = Shape(x) r = ConstantOfShape(s)",
-            "Softmax Shape ConstantOfShape Where",
+            "y = Where(c, Softmax(x), ConstantOfShape(Shape(x)))",
         ),
     ],
 )
@@ -247,7 +274,7 @@ def test_cheap_branches_become_a_where(then, otherwise, expected):
 def test_the_condition_does_not_raise_the_rank_of_a_where():
     model = parse(f"""g (bool[1,1] c, float x) => (float y)
         {{ y = {choose("c", "r = Neg(x)", "r = Abs(x)")} }}""")
-    check_rewrite(model, "Reshape Neg Abs Where", **ALONE)
+    check_rewrite(model, "y = Where(Reshape(c, int64[0]), Neg(x), Abs(x))", **ALONE)
 
 
 @pytest.mark.parametrize(
@@ -281,7 +308,12 @@ def test_where_needs_its_opset():
 def test_a_negated_condition_swaps_the_branches():
     text = f"g (bool c, float[N,3] x) => (float[N,3] y) {{ d = Not(c) y = {costly('d')} }}"
     model = parse(text, u=(3, 3))
-    check_rewrite(model, "If MatMul Sin", both_ways(model), **ALONE)
+    check_rewrite(
+        model,
+        "y = If<else_branch={MatMul(x, float[3,3])}, then_branch={Sin(x)}>(c)",
+        both_ways(model),
+        **ALONE,
+    )
 
 
 def test_an_if_in_a_loop_is_lowered_there():
@@ -289,7 +321,12 @@ def test_an_if_in_a_loop_is_lowered_there():
         y = Loop(trips, "", x) <body = b (int64 i, bool go, float[N] h) => (bool on, float[N] o) {{
             on = Identity(go) c = Less(i, two) o = {choose("c", "r = Neg(h)", "r = Exp(h)")} }}>
     }}""")
-    check_rewrite(model, "Loop Identity Less Neg Exp Where", **ALONE)
+    check_rewrite(
+        model,
+        """y = Loop<body={t1, t2, t3 => Identity(t2), Where(Less(t1, 2), Neg(t3), Exp(t3))}>(4, ,
+            x)""",
+        **ALONE,
+    )
 
 
 @pytest.mark.parametrize(

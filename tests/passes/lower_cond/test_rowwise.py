@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from graphopt import GraphoptError
-from tests.harness import assert_same_outputs, ops, optimized, parse, run
+from tests.harness import assert_same_outputs, assert_text, ops, optimized, parse, run
 
 CONSTANTS = """int64[1] first = {0}, int64[1] second = {1}, int64[1] end = {99}, int64 zero = {0},
     int64[1] three = {3}, int64[3] cube = {-1, 3, 1}, int64[2] flat = {-1, 3}, float two = {2}"""
@@ -54,6 +54,25 @@ def lowered(then, otherwise, masks=MASKS, empty=(0, 3), **types):
                 assert got["y"].shape == empty
     assert "Where" not in ops(results[0])
     return ops(results[1])
+
+
+@pytest.mark.parametrize(
+    ("then", "expected"),
+    [
+        ("r = Neg(a)", "y = Where(mask, Neg(x), Relu(x))"),
+        (
+            "r = MatMul(a, u)",
+            """t1 = Reshape(mask, [-1])
+            t2 = Squeeze(NonZero(t1), [0])
+            t3 = Squeeze(NonZero(Not(t1)), [0])
+            t4 = Concat<axis=0>(MatMul(Gather(x, t2), float[3,3]), Relu(Gather(x, t3)))
+            y = ScatterND(t4, Unsqueeze(Concat<axis=0>(t2, t3), [1]), t4)""",
+        ),
+    ],
+    ids=["cheap", "costly"],
+)
+def test_the_lowered_graph(then, expected):
+    assert_text(optimized(rowwise(then, "r = Relu(a)"), passes=["lower-cond"]), expected)
 
 
 @pytest.mark.parametrize(

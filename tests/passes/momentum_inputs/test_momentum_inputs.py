@@ -15,7 +15,7 @@ from graphopt.passes.momentum_inputs import faults, variables
 from graphopt.passes.variable_format import infer_formats
 from graphopt.pipeline.running import transform
 from graphopt.sources import read_model
-from tests.harness import ops, optimized, parse, run
+from tests.harness import assert_text, ops, optimized, parse, run
 
 DOMAIN = "ai.onnx.preview.training"
 HEADER = f'<ir_version: 10, opset_import: ["" : 17, "{DOMAIN}" : 1]>'
@@ -138,6 +138,24 @@ def inferred(proto):
     model = read_model(proto)
     Rewriter(model).refresh()
     return model
+
+
+def test_a_kernel_and_its_accumulator_are_stored_as_the_conv_wants_them():
+    step = f"""t1 = float{{kernel}}  t2 = float[5]  y = Conv(x, {{read}}, t2)
+        t3 = Sub(y, target)  loss = ReduceMean<keepdims=0>(Mul(t3, t3))  t_new = Add(0, 1)
+        {{results}} = {DOMAIN}.Momentum
+            <alpha=0.9, beta=0.8, mode="standard", norm_coefficient=0.01>(0.001, 0, t1, t2,
+            Transpose<perm={{gradient}}>(
+                Conv(Transpose<perm=[1,0,2,3]>(x), Transpose<perm=[1,0,2,3]>(t3))),
+            ReduceMean<axes=[0,2,3], keepdims=0>(t3), float{{kernel}}, float[5])"""
+    before = with_optimizer()
+    for model, kernel, read, gradient in (
+        (before, list(HWIO), f"{TO_OIHW}(t1)", [2, 3, 0, 1]),
+        (optimized(before), list(OIHW), "t1", [1, 0, 2, 3]),
+    ):
+        results = ", ".join(entry.value for entry in model.training_info[0].update_binding[:4])
+        text = step.format(kernel=kernel, read=read, gradient=gradient, results=results)
+        assert_text(helper.make_model(step_graph(model)), text)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

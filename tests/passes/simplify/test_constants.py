@@ -22,15 +22,19 @@ LARGE = np.arange(3 * 4096, dtype=np.float32).reshape(3, -1)
 
 
 @cases(
-    (X, "a = Add([1.0, 2.0, 3.0], 0.5) b = Sqrt(a) y = Max(x, b)", "Max"),
-    (X, "a = Erf([1.0, 2.0, 3.0]) b = CumSum(a, 0) y = Max(x, b)", "Max"),
-    ("int64[2] x", "a = Div([-7, 7], 2) b = Mod([-7, 7], -3) y = Max(x, a, b)", "Max"),
+    (X, "a = Add([1.0, 2.0, 3.0], 0.5) b = Sqrt(a) y = Max(x, b)", "y = Max(x, float[3])"),
+    (X, "a = Erf([1.0, 2.0, 3.0]) b = CumSum(a, 0) y = Max(x, b)", "y = Max(x, float[3])"),
+    (
+        "int64[2] x",
+        "a = Div([-7, 7], 2) b = Mod([-7, 7], -3) y = Max(x, a, b)",
+        "y = Max(x, [-3, 3], [-1, -2])",
+    ),
     (X, "a = RandomUniform<shape=[3], seed=1.0>() y = Max(x, a)"),
     ("float[1] x", "a = Tile([1.0, 2.0], [100000]) y = Max(x, a)"),
     (
         X,
         "c = Cast<to=3>([1, 2, 3]) a = DequantizeLinear(c, 0.5) y = Max(x, a)",
-        "DequantizeLinear Max",
+        "y = Max(x, DequantizeLinear([1, 2, 3], 0.5))",
     ),
     ("int32[1] x", "a = Cast<to=6>([1e20]) y = Max(x, a)"),
 )
@@ -69,14 +73,18 @@ def test_an_endless_constant_loop_is_not_run():
 
 
 @cases(
-    (X, "a = Exp(x) b = Exp(x) y = Max(a, b)", "Exp Max"),
-    (X, "e = Exp(x) a = Mul(x, e) b = Mul(e, x) y = Max(a, b)", "Exp Mul Max"),
+    (X, "a = Exp(x) b = Exp(x) y = Max(a, b)", "t1 = Exp(x)  y = Max(t1, t1)"),
+    (
+        X,
+        "e = Exp(x) a = Mul(x, e) b = Mul(e, x) y = Max(a, b)",
+        "t1 = Mul(x, Exp(x))  y = Max(t1, t1)",
+    ),
     (X, "e = Exp(x) a = Sub(x, e) b = Sub(e, x) y = Max(a, b)"),
     (X, "a = Elu<alpha=1.0>(x) b = Elu<alpha=2.0>(x) y = Max(a, b)"),
     (X, "a = Div(x, 0.0) b = Div(x, -0.0) y = Concat<axis=0>(a, b)"),
     (X, "a = RandomUniformLike<seed=1.0>(x) b = RandomUniformLike<seed=1.0>(x) y = Max(a, b)"),
-    (X, "y = Exp(x) z = Exp(x)", "Exp Identity", {"outputs": "y, z"}),
-    (X, "a = Exp(x) b = Add(a, w) y = Neg(x)", "Neg", {"w": (3,)}),
+    (X, "y = Exp(x) z = Exp(x)", "y = Exp(x)  z = Identity(y)", {"outputs": "y, z"}),
+    (X, "a = Exp(x) b = Add(a, w) y = Neg(x)", "y = Neg(x)", {"w": (3,)}),
 )
 def test_sharing_and_dead_code(case):
     check_case(*case)
@@ -98,4 +106,7 @@ def test_constant_nodes_become_initializers():
 def test_a_loop_body_is_simplified_but_its_carried_value_is_no_constant():
     body = """y = Loop(3, true, 1.0) <body = b (int64 i, bool c, float v) => (bool d, float w) {
         d = Identity(c) k = Exp(2.0) e = Cos(v) w = Mul(e, k) }>"""
-    check_rewrite(sketch(X, body), "Loop Identity Cos Mul")
+    check_rewrite(
+        sketch(X, body),
+        "y = Loop<body={t1, t2, t3 => Identity(t2), Mul(Cos(t3), 7.389)}>(3, true, 1.0)",
+    )

@@ -11,13 +11,17 @@ def model(body, *functions):
 
 def test_calls_get_their_own_attributes_and_names():
     calls = model("b = local.Leaky<slope = 0.5>(x) y = local.Leaky(b)", LEAKY)
-    assert not check_rewrite(calls, "Neg LeakyRelu Neg LeakyRelu").functions
+    assert not check_rewrite(
+        calls, "y = LeakyRelu<alpha=0.25>(Neg(LeakyRelu<alpha=0.5>(Neg(x))))"
+    ).functions
 
 
 def test_a_function_that_calls_another():
     outer = """<domain: "local", opset_import: ["" : 18, "local" : 1]>
         Outer <k> (a) => (b) { c = local.Leaky<slope: float = @k>(a) b = Exp(c) }"""
-    check_rewrite(model("y = local.Outer<k = 0.1>(x)", LEAKY, outer), "Neg LeakyRelu Exp")
+    check_rewrite(
+        model("y = local.Outer<k = 0.1>(x)", LEAKY, outer), "y = Exp(LeakyRelu<alpha=0.1>(Neg(x)))"
+    )
 
 
 def test_a_body_that_means_something_else_in_the_models_opset_stays():

@@ -36,47 +36,134 @@ def ints(*numbers):
 
 
 @pytest.mark.parametrize(
-    ("body", "opset", "weights"),
+    ("body", "expected", "opset", "weights"),
     [
-        ("b = Relu(a)", 18, {}),
-        ("b = Add(a, c)", 18, {"c": (3,)}),
-        ("b = Sub(c, a)", 18, {"c": (5, 1)}),
-        ("b = PRelu(a, c)", 18, {"c": (3,)}),
-        ("b = Clip(a, , c)", 18, {"c": ()}),
-        ("m = Greater(a, c) b = Where(m, a, c)", 18, {"c": (4, 1, 3)}),
-        ("m = ReduceMean(a, c) b = Mul(a, m)", 18, {"c": ints(1, 2)}),
-        ("b = ReduceMax<axes = [-1]>(a)", 13, {}),
-        ("b = ReduceSum(a)", 13, {}),
-        ("i = ArgMax<axis = 3>(a) b = Cast<to = 1>(i)", 18, {}),
-        ("b = Concat<axis = -1>(a, c, a)", 18, {"c": (2, 4, 5, 1)}),
-        ("p, q = Split<axis = 3>(a, c) b = Mul(p, q)", 18, {"c": ints(1, 2)}),
-        ("p, q = Split<axis = 1>(a) b = Mul(p, q)", 11, {}),
-        ("b = Pad(a, c)", 18, {"c": ints(0, 1, 0, 2, 0, 0, 3, 0)}),
-        ('b = Pad<mode = "reflect">(a, c, , d)', 18, {"c": ints(1, 2), "d": ints(-2)}),
-        ("b = Pad<pads = [0, 1, 0, 2, 0, 0, 3, 0]>(a)", 10, {}),
-        ("b = Slice(a, c, d)", 18, {"c": np.int32([0, 1]), "d": np.int32([9, 3])}),
-        ("b = Slice(a, c, d, c, c)", 18, {"c": ints(-1), "d": ints(-9)}),
-        ("b = Slice<starts = [1], ends = [3], axes = [2]>(a)", 9, {}),
-        ("b = Softmax(a)", 13, {}),
-        ("b = LogSoftmax<axis = 1>(a)", 13, {}),
-        ("b = Resize(a, , c)", 18, {"c": np.float32([1, 2, 3, 1])}),
-        ('b = Resize<mode = "linear">(a, , c)', 18, {"c": np.float32([1, 2, 1.5, 1])}),
-        ("b = Resize<axes = [1, 2]>(a, , , c)", 18, {"c": ints(6, 7)}),
-        ("b = Resize(a, c)", 10, {"c": np.float32([1, 2, 2, 1])}),
-        ("b = Tile(a, c)", 18, {"c": ints(1, 2, 1, 3)}),
-        ("b = Gather<axis = 3>(a, c)", 18, {"c": ints(2, 0)}),
-        ("q = QuantizeLinear(a, c) b = DequantizeLinear(q, c)", 18, {"c": ()}),
+        ("b = Relu(a)", "y = Relu(x)", 18, {}),
+        ("b = Add(a, c)", "y = Add(x, float[3,1,1])", 18, {"c": (3,)}),
+        ("b = Sub(c, a)", "y = Sub(float[1,5], x)", 18, {"c": (5, 1)}),
+        ("b = PRelu(a, c)", "y = PRelu(x, float[3,1,1])", 18, {"c": (3,)}),
+        ("b = Clip(a, , c)", "y = Clip(x, , 1.012)", 18, {"c": ()}),
+        (
+            "m = Greater(a, c) b = Where(m, a, c)",
+            "t1 = float[3,4,1]  y = Where(Greater(x, t1), x, t1)",
+            18,
+            {"c": (4, 1, 3)},
+        ),
+        (
+            "m = ReduceMean(a, c) b = Mul(a, m)",
+            "y = Mul(x, ReduceMean(x, [2, 3]))",
+            18,
+            {"c": ints(1, 2)},
+        ),
+        ("b = ReduceMax<axes = [-1]>(a)", "y = ReduceMax<axes=[-3]>(x)", 13, {}),
+        ("b = ReduceSum(a)", "y = ReduceSum(x, [0, 2, 3, 1])", 13, {}),
+        (
+            "i = ArgMax<axis = 3>(a) b = Cast<to = 1>(i)",
+            "y = Cast<to=1>(ArgMax<axis=1>(x))",
+            18,
+            {},
+        ),
+        (
+            "b = Concat<axis = -1>(a, c, a)",
+            "y = Concat<axis=-3>(x, float[2,1,4,5], x)",
+            18,
+            {"c": (2, 4, 5, 1)},
+        ),
+        (
+            "p, q = Split<axis = 3>(a, c) b = Mul(p, q)",
+            "t1, t2 = Split<axis=1>(x, [1, 2])  y = Mul(t1, t2)",
+            18,
+            {"c": ints(1, 2)},
+        ),
+        (
+            "p, q = Split<axis = 1>(a) b = Mul(p, q)",
+            "t1, t2 = Split<axis=2>(x)  y = Mul(t1, t2)",
+            11,
+            {},
+        ),
+        (
+            "b = Pad(a, c)",
+            "y = Pad(x, [0, 2, 1, 0, 0, 0, 0, 3])",
+            18,
+            {"c": ints(0, 1, 0, 2, 0, 0, 3, 0)},
+        ),
+        (
+            'b = Pad<mode = "reflect">(a, c, , d)',
+            'y = Pad<mode="reflect">(x, [1, 2], , [-1])',
+            18,
+            {"c": ints(1, 2), "d": ints(-2)},
+        ),
+        (
+            "b = Pad<pads = [0, 1, 0, 2, 0, 0, 3, 0]>(a)",
+            "y = Pad<pads=[0,2,1,0,0,0,0,3]>(x)",
+            10,
+            {},
+        ),
+        (
+            "b = Slice(a, c, d)",
+            "y = Slice(x, [0, 1], [9, 3], [0, 2])",
+            18,
+            {"c": np.int32([0, 1]), "d": np.int32([9, 3])},
+        ),
+        (
+            "b = Slice(a, c, d, c, c)",
+            "y = Slice(x, [-1], [-9], [-3], [-1])",
+            18,
+            {"c": ints(-1), "d": ints(-9)},
+        ),
+        (
+            "b = Slice<starts = [1], ends = [3], axes = [2]>(a)",
+            "y = Slice<axes=[3], ends=[3], starts=[1]>(x)",
+            9,
+            {},
+        ),
+        ("b = Softmax(a)", "y = Softmax<axis=-3>(x)", 13, {}),
+        ("b = LogSoftmax<axis = 1>(a)", "y = LogSoftmax<axis=2>(x)", 13, {}),
+        (
+            "b = Resize(a, , c)",
+            "y = Resize(x, , [1.0, 1.0, 2.0, 3.0])",
+            18,
+            {"c": np.float32([1, 2, 3, 1])},
+        ),
+        (
+            'b = Resize<mode = "linear">(a, , c)',
+            'y = Resize<mode="linear">(x, , [1.0, 1.0, 2.0, 1.5])',
+            18,
+            {"c": np.float32([1, 2, 1.5, 1])},
+        ),
+        (
+            "b = Resize<axes = [1, 2]>(a, , , c)",
+            "y = Resize<axes=[2,3]>(x, , , [6, 7])",
+            18,
+            {"c": ints(6, 7)},
+        ),
+        (
+            "b = Resize(a, c)",
+            "y = Resize(x, [1.0, 1.0, 2.0, 2.0])",
+            10,
+            {"c": np.float32([1, 2, 2, 1])},
+        ),
+        ("b = Tile(a, c)", "y = Tile(x, [1, 3, 2, 1])", 18, {"c": ints(1, 2, 1, 3)}),
+        ("b = Gather<axis = 3>(a, c)", "y = Gather<axis=1>(x, [2, 0])", 18, {"c": ints(2, 0)}),
+        (
+            "q = QuantizeLinear(a, c) b = DequantizeLinear(q, c)",
+            "y = DequantizeLinear(QuantizeLinear(x, 1.012), 1.012)",
+            18,
+            {"c": ()},
+        ),
         (
             "q = QuantizeLinear<axis = 3>(a, c, z) b = DequantizeLinear<axis = 3>(q, c, z)",
+            """t1 = float[3]
+        y = DequantizeLinear<axis=1>(QuantizeLinear<axis=1>(x, t1, [1, 2, 3]), t1, [1, 2, 3])""",
             18,
             {"c": (3,), "z": np.int8([1, 2, 3])},
         ),
     ],
 )
-def test_transposes_cancel_across(body, opset, weights):
+def test_transposes_cancel_across(body, expected, opset, weights):
     model = sandwich(body, opset, **weights)
     feeds = [make_feeds(model)] if "Concat" in body else ()
-    check_rewrite(model, " ".join(ops(model)[1:-1]), feeds, **ALONE)
+    check_rewrite(model, expected, feeds, **ALONE)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +193,7 @@ def test_axes_that_are_not_constant_fix_the_layout():
 def test_pads_that_are_not_constant_are_reordered():
     model = sandwich("b = Pad(a, pads)", inputs=", int64[8] pads")
     feeds = {**make_feeds(model), "pads": ints(0, 1, 2, 3, 1, 0, 0, 2)}
-    check_rewrite(model, "Gather Pad", [feeds], **ALONE)
+    check_rewrite(model, "y = Pad(x, Gather(pads, [0, 3, 1, 2, 4, 7, 5, 6]))", [feeds], **ALONE)
 
 
 def test_an_interpolating_resize_keeps_its_spatial_axes():
@@ -117,14 +204,21 @@ def test_an_interpolating_resize_keeps_its_spatial_axes():
 
 def test_a_shape_is_read_without_the_transpose():
     body = "s = Shape(a) z = ConstantOfShape(s) t = ReduceSum<keepdims = 0>(z) b = Add(a, t)"
-    check_rewrite(sandwich(body), "Shape Gather ConstantOfShape ReduceSum Add", **ALONE)
+    check_rewrite(
+        sandwich(body),
+        "y = Add(x, ReduceSum<keepdims=0>(ConstantOfShape(Gather(Shape(x), [0, 2, 3, 1]))))",
+        **ALONE,
+    )
 
 
 def test_a_transpose_moves_to_the_smaller_tensor():
     text = f"""g (float[N,3,4,5] x) => (float[?,?,?,?] y) {{
         a = {TO_LAST}(x)  y = Slice(a, c, d, c) }}"""
-    after = check_rewrite(parse(text, c=ints(1), d=ints(3)), "Slice Transpose", **ALONE)
-    assert ops(after) == ["Slice", "Transpose"]
+    check_rewrite(
+        parse(text, c=ints(1), d=ints(3)),
+        "y = Transpose<perm=[0,2,3,1]>(Slice(x, [1], [3], [2]))",
+        **ALONE,
+    )
 
 
 def test_a_transpose_does_not_move_to_a_larger_tensor():
@@ -148,7 +242,7 @@ def test_a_long_region_is_crossed():
 
 def test_a_transpose_of_axes_of_size_one_is_a_reshape():
     graph = "g (float[N,{}] x) => (float[?,?,?,?] y) {{ y = {}(x) }}"
-    check_rewrite(graph.format("1,4,5", TO_LAST), "Reshape", **ALONE)
+    check_rewrite(graph.format("1,4,5", TO_LAST), "y = Reshape(x, [0, 4, 5, 1])", **ALONE)
     check_unchanged(graph.format("1,H,W", TO_LAST), **ALONE)
 
 
@@ -156,7 +250,7 @@ def test_transposes_cancel_across_squeezes():
     text = f"""g (float[N,3,1,W] x) => (float[?,?,?,?] y) {{
         a = {TO_LAST}(x)  s = Squeeze(a, c)  r = Add(s, bias)  b = Unsqueeze(r, c)
         y = {TO_FIRST}(b) }}"""
-    check_rewrite(parse(text, c=ints(1), bias=(3,)), "Add", **ALONE)
+    check_rewrite(parse(text, c=ints(1), bias=(3,)), "y = Add(x, float[3,1,1])", **ALONE)
 
 
 def test_a_value_in_another_layout_has_another_name():
@@ -174,8 +268,11 @@ def test_a_large_shared_weight_is_not_stored_twice():
 @pytest.mark.parametrize(
     ("use", "expected"),
     [
-        ("y = MatMul(x, k)", "MatMul"),
-        ("a = MatMul(x, k) y = MatMul(a, w)", "Transpose MatMul MatMul"),
+        ("y = MatMul(x, k)", "y = MatMul(x, float[20,30])"),
+        (
+            "a = MatMul(x, k) y = MatMul(a, w)",
+            "t1 = float[30,20]  y = MatMul(MatMul(x, Transpose(t1)), t1)",
+        ),
     ],
     ids=["alone", "shared"],
 )
@@ -189,7 +286,11 @@ def test_a_quantized_weight_is_stored_as_its_user_wants_it():
         f = DequantizeLinear<axis = 3>(w, s)  k = Transpose<perm = [3, 2, 0, 1]>(f)
         y = Conv(x, k) }"""
     weight = np.arange(54, dtype=np.int8).reshape(3, 3, 2, 3)
-    check_rewrite(parse(text, w=weight, s=(3,)), "DequantizeLinear Conv", **ALONE)
+    check_rewrite(
+        parse(text, w=weight, s=(3,)),
+        "y = Conv(x, DequantizeLinear<axis=0>(int8[3,2,3,3], float[3]))",
+        **ALONE,
+    )
 
 
 def test_a_quantized_operator_keeps_its_neighbours():
@@ -204,15 +305,18 @@ def test_a_quantized_operator_keeps_its_neighbours():
 def test_a_bias_moves_next_to_its_conv():
     text = f"""g (float[N,2,4,4] x) => (float[?,?,?,?] y) {{
         c = Conv(x, w)  a = {TO_LAST}(c)  y = Add(a, bias) }}"""
-    after = check_unchanged(parse(text, w=(3, 2, 1, 1), bias=(3,)), **ALONE)
-    assert ops(after) == ["Conv", "Add", "Transpose"]
+    check_rewrite(
+        parse(text, w=(3, 2, 1, 1), bias=(3,)),
+        "y = Transpose<perm=[0,2,3,1]>(Add(Conv(x, float[3,2,1,1]), float[3,1,1]))",
+        **ALONE,
+    )
 
 
 @pytest.mark.parametrize(("dense", "shape"), [("MatMul", (60, 2)), ("Gemm<transB = 1>", (2, 60))])
 def test_a_dense_layer_absorbs_the_transpose_before_its_flatten(dense, shape):
     text = f"""g (float[N,3,4,5] x) => (float[N,2] y) {{
         a = {TO_LAST}(x)  f = Flatten(a)  y = {dense}(f, w) }}"""
-    check_rewrite(parse(text, w=shape), f"Flatten {dense.partition('<')[0]}", **ALONE)
+    check_rewrite(parse(text, w=shape), f"y = {dense}(Flatten(x), float{list(shape)})", **ALONE)
 
 
 def test_a_dense_layer_does_not_absorb_a_transpose_of_the_batch():
@@ -237,7 +341,13 @@ def test_transposes_cancel_inside_a_branch():
           else_branch = e () => (float[?,?,?,?] q) {{ q = Neg(outer) }}> }}"""
     model = parse(text, c=(3,))
     feeds = [{**make_feeds(model), "flag": np.array(flag)} for flag in (True, False)]
-    check_rewrite(model, "Transpose If Add Neg", feeds, **ALONE)
+    check_rewrite(
+        model,
+        """t1 = Transpose<perm=[0,2,3,1]>(x)
+        y = If<else_branch={Neg(t1)}, then_branch={Add(x, float[3,1,1])}>(flag)""",
+        feeds,
+        **ALONE,
+    )
 
 
 CHANNELS_LAST = f"""g (float[N,H,5,2] x) => (float[N,H,5,3] y) {{
