@@ -26,6 +26,8 @@ class Options:
     outputs: Sequence[str] = ()
     trust_dim_names: bool = False
 
+    target: str | None = None
+    tune: bool = False
     opset: int | None = None
     dtype: str | None = None
     input_layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """Makes nodes and constants, in the spelling of the model's opset."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ class Builder:
     ) -> None:
         self.model, self.graph, self.target = model, graph, target
         self.analysis = analysis or Analysis(model)
-        self.budget = Budget(model)
+        self.budget = Budget(model, target.is_chosen)
         self.opset = model.opset
         self.position = 0
         self.nodes: list[Node] = []
@@ -119,6 +119,16 @@ class Builder:
         finally:
             del new.uses[_PROBE]
         return new if saved > 0 or (or_equal and saved == 0) else None
+
+    def drop_unneeded(self, results: Iterable[Value]) -> None:
+        """Take back the new nodes that lead to none of these values."""
+        wanted = set(results)
+        for node in reversed(self.nodes):
+            if node.is_unused and wanted.isdisjoint(node.outputs):
+                node.connect(())
+                node.alive = False
+                del node.graph.nodes[node]
+        self.nodes = [node for node in self.nodes if node.alive]
 
     def _operand(self, given: Any) -> Value:
         if isinstance(given, Value):

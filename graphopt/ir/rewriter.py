@@ -1,11 +1,13 @@
 """The one place where a graph is edited. Every edit leaves a correct model, and is logged."""
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 
 from graphopt.ir.builder import Builder
+from graphopt.ir.contest import Contest, Referee
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Value
 from graphopt.ir.log import Edit, Log, NodeRecord
 from graphopt.ir.rules import Replacement, Rule
@@ -34,7 +36,9 @@ class Rewriter:
         log: Log | None = None,
         trust_dim_names: bool = False,
         target: Target = SPECIFICATION,
+        referee: Referee | None = None,
     ) -> None:
+        self.referee = referee or Referee()
         self.model, self.target = model, target
         self.log = log or Log()
         self.pass_name = ""
@@ -157,12 +161,12 @@ class Rewriter:
         build = self._builder_at(node)
         result = rule.rewrite(node, build)
         pairs = None if result is None else self._changes(node, result)
-        growth = self._growth(pairs) if pairs and self.allows(rule.name, node) else None
+        growth = self._price(rule, node, pairs) if pairs and self.allows(rule.name, node) else None
         if not pairs or growth is None:
             if build.nodes or build.constants:
                 self._sweep([*build.constants, *(v for n in build.nodes for v in n.outputs)])
             return False
-        self.budget.spend(growth)
+        self.budget.spend(growth, rule.if_faster)
         entry = self._begin(rule.name, node)
         for old, new in pairs.items():
             self.replace(old, new)
@@ -187,10 +191,19 @@ class Rewriter:
             new.tensor is not None and not new.protected for new in result.values()
         )
 
-    def _growth(self, pairs: Mapping[Value, Value]) -> int | None:
-        kept = [value for value in self._build.constants if value.uses or value in pairs.values()]
+    def _price(self, rule: Rule, node: Node, pairs: Mapping[Value, Value]) -> int | None:
+        """By how many bytes the edit grows the file; None if it is not to be made."""
+        build, results = self._build, set(pairs.values())
+        if rule.if_faster:
+            build.drop_unneeded(results)
+        kept = [value for value in build.constants if value.uses or value in results]
         added = sum(value.tensor.nbytes for value in kept if value.tensor is not None)
-        return self.budget.growth(added, pairs)
+        if not rule.if_faster:
+            return self.budget.growth(added, pairs)
+        growth = self.budget.growth_for_speed(added, pairs)
+        old = freed_by(pairs, results, math.inf)[0]
+        contest = Contest(rule.name, _anchor_name(node), old, build.nodes, pairs)
+        return growth if growth is not None and self.referee.prefers_new(contest) else None
 
     def _is_change(self, old: Value, new: Value) -> bool:
         if old is new or not old.uses:

@@ -18,11 +18,15 @@ class Rule:
     ops: tuple[str, ...]  # the root operators; none means all
     rewrite: Rewrite
     since: int = 0  # the opset that its result needs
+    if_faster: bool = False
 
 
-def rule(*ops: str, since: int = 0) -> Callable[[Rewrite], Rule]:
-    """Make a rule for nodes of the operators `ops`, in models of opset `since` or later."""
-    return lambda rewrite: Rule(rewrite.__name__, ops, rewrite, since)
+def rule(*ops: str, since: int = 0, if_faster: bool = False) -> Callable[[Rewrite], Rule]:
+    """Make a rule for nodes of the operators `ops`, in models of opset `since` or later.
+
+    With `if_faster`, what it returns is an offer, which is taken only if it saves time.
+    """
+    return lambda rewrite: Rule(rewrite.__name__, ops, rewrite, since, if_faster)
 
 
 def rules_of(*modules: ModuleType) -> list[Rule]:

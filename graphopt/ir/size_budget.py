@@ -1,7 +1,8 @@
 """What an edit would save or add, in nodes and in bytes."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 
 from graphopt.ir.graph import ABSENT, Model, Node, Value
 
@@ -9,36 +10,41 @@ _LOOKAHEAD = 64  # nodes; beyond that an edit has paid off anyway
 _SLACK = 64  # bytes that an edit may always add: about what a node takes
 _EDIT_SHARE = 1 / 2048  # of the weights, for one edit
 _TOTAL_SHARE, _TOTAL_SLACK = 0.015, 3072  # for all edits; the contract allows 2% and 4 KiB
+_SHARE_FOR_TARGET = 0.08  # more, for edits that save time; the contract allows 10% in all
 
 
-def freed_by(replaced: Iterable[Value]) -> tuple[list[Node], list[Value]]:
+def freed_by(
+    replaced: Iterable[Value], kept: Container[Value] = (), most: float = _LOOKAHEAD
+) -> tuple[list[Node], list[Value]]:
     """The nodes and constants that would go if nothing used these values any more."""
     pending = list(replaced)
     gone, lost = set(pending), Counter[Value]()
-    nodes: list[Node] = []
+    nodes: dict[Node, None] = {}
     constants: list[Value] = []
-    while pending and len(nodes) < _LOOKAHEAD:
+    while pending and len(nodes) < most:
         value = pending.pop()
         node = value.producer
         if value.tensor is not None:
             constants.append(value)
         elif node is not None and node not in nodes:
-            if any(output.uses and output not in gone for output in node.outputs):
+            if any((each.uses and each not in gone) or each in kept for each in node.outputs):
                 continue
-            nodes.append(node)
+            nodes[node] = None
             for given in dict.fromkeys(node.inputs):
                 lost[given] += 1
-                if given is not ABSENT and lost[given] == len(given.uses) and given not in gone:
+                is_loose = lost[given] == len(given.uses) and given not in kept
+                if given is not ABSENT and is_loose and given not in gone:
                     gone.add(given)
                     pending.append(given)
-    return nodes, constants
+    return list(nodes), constants
 
 
 class Budget:
     """Keeps the file from growing. The limit per edit is what binds, and a rerun has the same."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, has_target: bool = False) -> None:
+        self.model, self.has_target = model, has_target
+        self.left_for_speed = 0
         self.per_edit = _SLACK
         self.left: int | None = None
 
@@ -48,16 +54,31 @@ class Budget:
         self.per_edit = _SLACK + int(size * _EDIT_SHARE)
         if self.left is None:
             self.left = _TOTAL_SLACK + int(size * _TOTAL_SHARE)
+            self.left_for_speed = int(size * _SHARE_FOR_TARGET) * self.has_target
 
     def growth(self, added: int, replaced: Iterable[Value]) -> int | None:
         """By how much `added` bytes of constants would grow the file; None if by too much."""
         if added <= _SLACK // 2:
             return 0
-        nodes, constants = freed_by(replaced)
-        freed = sum(value.tensor.stored_bytes for value in constants if value.tensor is not None)
-        freed += sum(len(v.name) for node in nodes for v in (*node.inputs, *node.outputs))
-        growth = max(0, added - freed)
-        return growth if growth <= min(self.per_edit, self.left or 0) else None
+        growth = _growth(added, *freed_by(replaced))
+        return growth if self._affords(growth) else None
 
-    def spend(self, growth: int) -> None:
-        self.left = (self.left or 0) - growth
+    def growth_for_speed(self, added: int, replaced: Mapping[Value, Value]) -> int | None:
+        """The same, for an edit that saves time. It may replace a region of any size."""
+        growth = _growth(added, *freed_by(replaced, set(replaced.values()), math.inf))
+        return growth if growth <= self.left_for_speed or self._affords(growth) else None
+
+    def spend(self, growth: int, for_speed: bool = False) -> None:
+        if for_speed and growth <= self.left_for_speed:
+            self.left_for_speed -= growth
+        else:
+            self.left = (self.left or 0) - growth
+
+    def _affords(self, growth: int) -> bool:
+        return growth <= min(self.per_edit, self.left or 0)
+
+
+def _growth(added: int, nodes: Iterable[Node], constants: Iterable[Value]) -> int:
+    freed = sum(value.tensor.stored_bytes for value in constants if value.tensor is not None)
+    freed += sum(len(v.name) for node in nodes for v in (*node.inputs, *node.outputs))
+    return max(0, added - freed)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from graphopt.ir.speeds import Speeds
+
 
 class Fusion(Enum):
     """A spelling that a runtime makes one kernel of as it loads a model, if it is left whole."""
@@ -50,8 +52,15 @@ class Target:
     fusions: frozenset[Fusion] = frozenset()
     quirks: frozenset[Quirk] = frozenset()
     slow_cases: Mapping[SlowCase, int] = field(default_factory=dict)  # in copies of the result
+    speeds: Speeds = field(default_factory=Speeds)
+    own_operators: frozenset[str] = frozenset()  # with their domain, as `Node.op` has it
 
+    is_chosen: bool = False  # the user named it, so the result may depend on it
     refusals_accepted: bool = False  # by the user
+
+    def offers(self, op: str) -> bool:
+        """Whether a rule may make this operator, which is not a standard one."""
+        return self.is_chosen and op in self.own_operators
 
     def has_kernel(self, op: str, dtype: int) -> bool:
         return op not in self.kernel_types or dtype in self.kernel_types[op]

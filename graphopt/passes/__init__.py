@@ -26,3 +26,4 @@ class Pass:
     summary: str
     run: Callable[[Rewriter, Options], None]
     remarks: Callable[[Model, Options], Remarks] = lambda _model, _options: Remarks()
+    is_late: bool = False  # it waits until the others have come to rest, as it hides patterns

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from graphopt.errors import GraphoptError, guarded
 from graphopt.io import StagedModel, stage_model
 from graphopt.io.atomic import entry
+from graphopt.ir.contest import Referee
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.ir.proto import ModelProto
@@ -17,10 +18,12 @@ from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options, StrPath, from_keywords
 from graphopt.passes import Remarks
 from graphopt.pipeline.blame import Blame
+from graphopt.pipeline.real_inputs import real_inputs
 from graphopt.pipeline.report import Census, Report, detached
 from graphopt.pipeline.running import Progress, quiet, transform
 from graphopt.pipeline.verifying import accepts, subject_of, verifier_for
 from graphopt.sources import Source, diagnose, name_of, read_model, stored_size
+from graphopt.targets import target_for
 from graphopt.verification import Verification, Verifier
 
 
@@ -61,6 +64,7 @@ class Job:
             verifier = None
             if self.options.verify:
                 verifier = stack.enter_context(verifier_for(self.source, self.options))
+            self.referee = stack.enter_context(self._referee(model))
             blame = Blame(lambda log: self._probe(log, verifier))
             while True:
                 log = Log(self.options.diff, banned=blame.banned)
@@ -76,11 +80,19 @@ class Job:
         said = remarks.notes, remarks.warnings, remarks.details
         return Report(source, output, before, after, verification, blame.undone, *said, edits)
 
+    def _referee(self, model: Model) -> AbstractContextManager[Referee | None]:
+        if not self.options.tune:
+            return nullcontext()
+        from graphopt.tuning.referee import TimingReferee
+
+        feeds = next(real_inputs(model, self.options), None)
+        return TimingReferee(target_for(self.options), feeds, self.progress)
+
     @contextmanager
     def _attempt(
         self, model: Model, log: Log, options: Options
     ) -> Iterator[tuple[StagedModel, Remarks]]:
-        remarks = transform(model, options, log, self.progress)
+        remarks = transform(model, options, log, self.progress, self.referee)
         self.progress("write")
         with ExitStack() as stack:
             target = self.target

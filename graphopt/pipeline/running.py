@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
 
+from graphopt.analysis.referee import EstimatingReferee
 from graphopt.io import write_model
+from graphopt.ir.contest import Referee
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.ir.rewriter import Rewriter
@@ -23,18 +25,24 @@ def quiet(_stage: str) -> None:
 
 
 def transform(
-    model: Model, options: Options, log: Log | None = None, progress: Progress = quiet
+    model: Model,
+    options: Options,
+    log: Log | None = None,
+    progress: Progress = quiet,
+    referee: Referee | None = None,
 ) -> Remarks:
     """Optimize `model` itself. The edits go to `log`."""
     passes = selected_passes(options)
-    rewriter = Rewriter(model, log, options.trust_dim_names, target_for(options))
+    target = target_for(options)
+    referee = referee or EstimatingReferee(target)
+    rewriter = Rewriter(model, log, options.trust_dim_names, target, referee)
     run = _Run(rewriter, options, progress)
     for stage in PIPELINE:
         if isinstance(stage, Once):
             run.once(stage)
         else:
-            run.rounds(passes)
-    remarks = Remarks()
+            run.rounds([each for each in passes if stage.with_late_passes or not each.is_late])
+    remarks = Remarks([*referee.notes], [], {"tuning": referee.timings} if options.tune else {})
     asked = [stage.remarks for stage in PIPELINE if isinstance(stage, Once)]
     for source in (*asked, *(each.remarks for each in passes)):
         found = source(model, options)
@@ -53,7 +61,8 @@ class _Run:
     def __init__(self, rewriter: Rewriter, options: Options, progress: Progress) -> None:
         self.rewriter, self.options, self.progress = rewriter, options, progress
         self.dumps = count(1)
-        self.inferred_at = self.rested_at = (-1, -1)
+        self.inferred_at = (-1, -1)
+        self.rested_at: dict[str, tuple[int, int]] = {}  # when each pass last found nothing to do
 
     @property
     def state(self) -> tuple[int, int]:
@@ -70,14 +79,16 @@ class _Run:
         self.step(stage.name, stage.run)
 
     def rounds(self, passes: Sequence[Pass]) -> None:
-        """End on a round that starts from fresh shapes and changes nothing, as a rerun would."""
+        """End when each pass has changed nothing on fresh shapes, as in a rerun."""
         for _ in range(_MAX_ROUNDS):
-            if self.rested_at == self.state:
-                return
-            self.rested_at = self.state
+            start = self.state
             self.refresh()
             for each in passes:
-                self.step(each.name, each.run)
+                if self.rested_at.get(each.name) != self.state:
+                    self.step(each.name, each.run)
+                    self.rested_at[each.name] = start
+            if self.state == start:
+                return
 
     def step(self, name: str, run: Callable[[Rewriter, Options], None]) -> None:
         self.progress(name)

@@ -17,6 +17,7 @@ from graphopt.passes import (
     lower_cond,
     momentum_inputs,
     opset,
+    save_work,
     simplify,
     specialize,
     variable_format,
@@ -34,8 +35,11 @@ class Once:
     needs_shapes: bool = True
 
 
+@dataclass(frozen=True)
 class Rounds:
     """Runs the selected passes in turn, until a whole round changes nothing."""
+
+    with_late_passes: bool = False
 
 
 PASSES = (
@@ -45,6 +49,7 @@ PASSES = (
     lookup_tables.PASS,
     lower_cond.PASS,
     fuse.PASS,
+    save_work.PASS,
 )
 
 PIPELINE = (
@@ -58,8 +63,10 @@ PIPELINE = (
     Once("lower-cond", lower_cond.lower_rowwise),
     Once("as-step", momentum_inputs.as_step),
     Rounds(),
+    Once("tune", lambda rewriter, _options: rewriter.referee.look_at(rewriter.model)),
+    Rounds(with_late_passes=True),
     Once("dtype", half_precision.convert),
-    Rounds(),
+    Rounds(with_late_passes=True),
 )
 
 

@@ -3,8 +3,9 @@
 import os
 import re
 import threading
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,10 @@ class OrtSession(Session):
     def unreadable(self) -> set[str]:
         return {each.name for each in self._session.get_outputs() if each.type not in _READABLE}
 
+    def repeater(self, feeds: Mapping[str, Any]) -> Callable[[], object]:
+        taken = {name: feeds[name] for name in self.inputs if name in feeds}
+        return partial(self._session.run, None, taken)
+
     def _open(self, model: Openable, mode: Mode) -> None:
         options, providers = self._settings(mode)
         if model.folder:
@@ -80,9 +85,9 @@ class OrtSession(Session):
         ort = _library()
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = 1 if mode is Mode.REPRODUCIBLE else _THREADS
+        options.intra_op_num_threads = _THREADS if mode in (Mode.DEPLOYED, Mode.PLAIN) else 1
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if mode is not Mode.DEPLOYED:
+        if mode in (Mode.PLAIN, Mode.REPRODUCIBLE):
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             # Reuse trusts declared shapes, and what is watched changes which buffers it takes.
             options.enable_mem_reuse = False

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -23,6 +23,7 @@ class Openable:
 
 class Mode(Enum):
     DEPLOYED = auto()  # as users run it: with the runtime's own optimizations
+    ONE_THREAD = auto()  # the same on one thread, which is how times are compared
     PLAIN = auto()  # each node as the model spells it
     REPRODUCIBLE = auto()  # plain, on one thread, so that no sum depends on the machine's cores
 
@@ -56,6 +57,10 @@ class Session(ABC):
         wanted = list(dict.fromkeys(names or self.outputs))
         with self._refusing():
             return dict(zip(wanted, self._run(wanted, taken, seconds), strict=True))
+
+    def repeater(self, feeds: Mapping[str, Any]) -> Callable[[], object]:
+        """One run on these feeds, with little of our own time around it. It may raise anything."""
+        return lambda: self.run(feeds)
 
     def unreadable(self) -> set[str]:
         """The outputs whose type it can't hand over."""

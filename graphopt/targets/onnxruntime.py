@@ -1,6 +1,7 @@
 """onnxruntime's CPU provider."""
 
 from graphopt.ir import dtypes, facts
+from graphopt.ir.speeds import Speeds
 from graphopt.ir.target import Fusion, Quirk, SlowCase, Target
 
 _NOT_IN_DOUBLE = (
@@ -12,6 +13,32 @@ _ENDED_WITH_21 = (
     "GlobalLpPool MaxRoiPool RoiAlign"
 )
 _ENDED_WITH_27 = "Optional OptionalGetElement OptionalHasElement QuantizeLinear DequantizeLinear"
+
+_NANOSECONDS_PER_ELEMENT = {
+    0.6: "Sqrt Tanh Sigmoid Exp Softmax LogSoftmax Transpose InstanceNormalization",
+    1.0: "Erf HardSwish PRelu LayerNormalization RMSNormalization ReduceL2 MaxPool AveragePool",
+    1.6: "Gelu Atan Where Resize",
+    3.5: "Log Sin Cos Elu Selu",
+    5.0: "DepthToSpace SpaceToDepth Einsum",
+    10.0: "Pow GatherElements GatherND ScatterND ScatterElements",
+    16.0: "Softplus Mish",
+}
+# With AVX2. `benchmarks/calibration.py` shows these beside what the runtime's profiler measures.
+_SPEEDS = Speeds(
+    element_by_operator={
+        op: time for time, ops in _NANOSECONDS_PER_ELEMENT.items() for op in ops.split()
+    },
+    quick_powers=frozenset({2, 3}),
+    broadcast_run=27,
+    copy_run=8,
+    strided_element=1,
+    packing=1.2,
+    matrix=190,
+    blocked_ranks=frozenset({4}),
+    channel_block=8,
+    channel_multiple=4,
+    unfolding=0.3,
+)
 
 ONNXRUNTIME = Target(
     name="onnxruntime",
@@ -39,6 +66,7 @@ ONNXRUNTIME = Target(
     crashes_on_empty_image=frozenset({"InstanceNormalization"}),
     fusions=frozenset(Fusion),
     quirks=frozenset(Quirk),
+    speeds=_SPEEDS,
     slow_cases={
         SlowCase.GATHER_ALONG_LAST_AXIS: 8,  # it copies one element at a time
         SlowCase.SOFTMAX_ALONG_INNER_AXIS: 2,  # it transposes there and back

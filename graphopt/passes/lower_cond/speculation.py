@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from graphopt.analysis.time import elements
+from graphopt.analysis.sizes import elements
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.dims import Shape
 from graphopt.ir.facts import Trait

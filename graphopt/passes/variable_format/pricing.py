@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from graphopt.analysis.time import elements
+from graphopt.analysis.sizes import elements
 from graphopt.ir import facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Graph, Model, Node, Value

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from graphopt.analysis.time import elements, sizes_given
+from graphopt.analysis.sizes import elements, sizes_given
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.shapes import Analysis

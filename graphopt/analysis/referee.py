@@ -1,0 +1,27 @@
+"""Decides between two spellings by the estimate of time."""
+
+from graphopt.analysis.sizes import usual_sizes
+from graphopt.analysis.time import Estimate
+from graphopt.ir.contest import Contest, Referee
+from graphopt.ir.graph import Model
+from graphopt.ir.target import Target
+
+_CLEAR_GAIN = 1.05  # the estimate is rough, so within this the model stays as it was written
+
+
+class EstimatingReferee(Referee):
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+        self.estimate = Estimate(target.speeds, {})
+
+    def look_at(self, model: Model) -> None:
+        self.estimate = Estimate(self.target.speeds, usual_sizes(model.graph.inputs))
+
+    def prefers_new(self, contest: Contest) -> bool:
+        if len(contest.new) > len(contest.old) and not self.target.is_chosen:
+            return False
+        return self.speedup(contest) > _CLEAR_GAIN
+
+    def speedup(self, contest: Contest) -> float:
+        return self.estimate.of_all(contest.old) / max(self.estimate.of_all(contest.new), 1)

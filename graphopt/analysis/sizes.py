@@ -1,0 +1,76 @@
+"""Numbers for the sizes that are only known at run time."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from graphopt.ir import dims
+from graphopt.ir.dims import Atom, Dim, Kind, Symbol
+from graphopt.ir.graph import Value
+
+Assumed = Mapping[Atom, int]  # numbers for some of the sizes that are only known at run time
+
+TYPICAL_SIZE = 64  # stands in for each of the others
+_MOST_OPEN_SIZES = 2  # of one tensor; any further ones are likely a batch or a leftover 1
+_USUAL_LENGTH = 256
+_NOTHING: Assumed = {}
+
+
+def sizes_given(inputs: Iterable[Value], shapes: Mapping[str, Sequence[int]]) -> Assumed:
+    """What the inputs' open sizes come to, if they have these shapes."""
+    sizes = (zip(v.shape or (), shapes.get(v.name, ()), strict=False) for v in inputs)
+    return {atom: n for pairs in sizes for size, n in pairs if (atom := dims.as_atom(size))}
+
+
+def usual_sizes(inputs: Iterable[Value]) -> Assumed:
+    """A batch of one, with long sequences and large images, as models are served on a CPU."""
+    assumed: dict[Atom, int] = {}
+    for shape in (value.shape or () for value in inputs):
+        is_batched = len(shape) > 2 or dims.static(shape[1:]) is None
+        for axis, atom in enumerate(map(dims.as_atom, shape)):
+            if atom is not None and (axis or is_batched):
+                assumed.setdefault(atom, _USUAL_LENGTH if axis else 1)
+    return assumed
+
+
+def typical_shape(value: Value, assumed: Assumed = _NOTHING) -> tuple[int, ...]:
+    """With no size below 1; that of a scalar if not even the rank is known."""
+    shape = value.shape or ()
+    atoms = enumerate(map(dims.as_atom, shape))
+    unknown = [axis for axis, atom in atoms if isinstance(atom, Symbol) and atom not in assumed]
+    surplus = unknown[:-_MOST_OPEN_SIZES]
+    sizes = (1 if axis in surplus else number_for(size, assumed) for axis, size in enumerate(shape))
+    return tuple(max(size, 1) for size in sizes)
+
+
+def elements(value: Value, assumed: Assumed = _NOTHING) -> int:
+    """How many a value typically holds; 1 if not even its rank is known."""
+    size, maker = _volume(value, assumed), value.producer
+    # An unknown size must not make a part look larger than the whole, or the reverse.
+    if maker is not None and maker.inputs and maker.inputs[0].shape is not None:
+        if maker.op in ("Slice", "Split"):
+            return min(size, _volume(maker.inputs[0], assumed))
+        if maker.op in ("Pad", "Tile", "Expand") and dims.static(value.shape) is None:
+            return max(size, _volume(maker.inputs[0], assumed))
+    return size
+
+
+def number_for(dim: Dim, assumed: Assumed) -> int:
+    if isinstance(dim, int):
+        return dim
+    terms = dim.terms.items()
+    return sum(n * math.prod(_atom(a, assumed) for a in atoms) for atoms, n in terms)
+
+
+def _volume(value: Value, assumed: Assumed) -> int:
+    return math.prod(typical_shape(value, assumed))
+
+
+def _atom(atom: Atom, assumed: Assumed) -> int:
+    if isinstance(atom, Symbol) or atom in assumed:
+        return assumed.get(atom, TYPICAL_SIZE)
+    args = [number_for(arg, assumed) for arg in atom.args]
+    if atom.kind == Kind.QUOTIENT:
+        return args[0] // max(args[1], 1)
+    if atom.kind in (Kind.IS_ZERO, Kind.IS_NEGATIVE):
+        return 0
+    return min(args) if atom.kind == Kind.MINIMUM else max(args)

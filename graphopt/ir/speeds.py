@@ -1,0 +1,31 @@
+"""How long a runtime's kernels take: nanoseconds on one core, in float32."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Speeds:
+    """With its defaults, a runtime that has no slow case."""
+
+    node: float = 800  # to start a kernel
+    element: float = 0.35  # to copy it, or to do simple arithmetic on it
+    element_by_operator: Mapping[str, float] = field(default_factory=dict)
+    quick_powers: frozenset[float] = frozenset()  # exponents that it takes by multiplying
+
+    # Kernels go through a tensor in runs of neighbouring elements, and pay to start each run.
+    broadcast_run: float = 0
+    copy_run: float = 0
+    strided_element: float = 0  # more, to reduce or normalize along an axis that is not the last
+
+    multiply_add: float = 0.024
+    weight_byte: float = 0.035  # to read it from memory, which is what a single row waits for
+    packing: float = 0  # an element of a product's second operand, unless that is constant
+    matrix: float = 0  # to start each product of a batch
+
+    # A convolution runs on blocks of channels if it can, and else unfolds its input.
+    blocked_ranks: frozenset[int] = frozenset()  # of the data
+    channel_block: int = 1
+    channel_multiple: int = 1  # which the channels of a blocked convolution's input must be
+    depthwise_multiply_add: float = 0.05  # in blocks
+    unfolding: float = 0  # an element of a window

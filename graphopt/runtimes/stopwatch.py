@@ -1,0 +1,55 @@
+"""Times models in turns, so that whatever else the machine does slows them alike."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from graphopt.runtimes.session import Session
+
+Clock = Callable[[], float]
+
+# One thread's work is told best by the processor's time, but Windows counts that in long ticks.
+ONE_THREAD_CLOCK: Clock = time.perf_counter if sys.platform == "win32" else time.process_time
+
+
+class Median(NamedTuple):
+    """With the range that holds the true median 19 times out of 20, given six samples or more."""
+
+    value: float
+    low: float
+    high: float
+
+    @staticmethod
+    def of(samples: Sequence[float]) -> "Median":
+        ordered, count = sorted(samples), len(samples)
+        outside = max(int(count / 2 - math.sqrt(count)), 0)
+        middle = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
+        return Median(middle, ordered[outside], ordered[-1 - outside])
+
+
+def in_turns(
+    sessions: Sequence[Session],
+    feeds: Sequence[Mapping[str, Any]],
+    seconds: float,
+    least: int = 6,
+    clock: Clock = ONE_THREAD_CLOCK,
+) -> list[list[float]]:
+    """The seconds of each session's runs on its feeds. A first run of each is not counted."""
+    runs = []
+    for session, given in zip(sessions, feeds, strict=True):
+        session.run(given)
+        runs.append(session.repeater(given))
+    times: list[list[float]] = [[] for _ in runs]
+    deadline = time.monotonic() + seconds
+    while len(times[0]) < least or time.monotonic() < deadline:
+        for run, taken in zip(runs, times, strict=True):
+            start = clock()
+            run()
+            taken.append(max(clock() - start, 1e-9))
+    return times
+
+
+def speedup(before: Sequence[float], after: Sequence[float]) -> Median:
+    return Median.of([a / b for a, b in zip(before, after, strict=True)])

@@ -1,0 +1,1 @@
+"""Measuring time: the choices of `--tune`, the report's speed-up, and `bench`."""
