@@ -153,7 +153,7 @@ def test_a_kernel_and_its_accumulator_are_stored_as_the_conv_wants_them():
         (before, list(HWIO), f"{TO_OIHW}(t1)", [2, 3, 0, 1]),
         (optimized(before), list(OIHW), "t1", [1, 0, 2, 3]),
     ):
-        results = ", ".join(entry.value for entry in model.training_info[0].update_binding[:4])
+        results = ", ".join(each.name for each in model.training_info[0].algorithm.output[2:])
         text = step.format(kernel=kernel, read=read, gradient=gradient, results=results)
         assert_text(helper.make_model(step_graph(model)), text)
 
