@@ -1,7 +1,6 @@
 """Puts the commands together, and turns their errors into exit codes."""
 
 import io
-import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -12,13 +11,13 @@ import typer
 
 from graphopt import __version__
 from graphopt.cli import commands, settings
-from graphopt.cli.terminal import BAD_INPUT, print_error
+from graphopt.cli.terminal import BAD_INPUT, discard_output, print_error, print_plain
 from graphopt.errors import GraphoptError, unforeseen
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"graphopt {__version__}")
+        print_plain(f"graphopt {__version__}\n")
         raise typer.Exit
 
 
@@ -50,10 +49,6 @@ def run(arguments: Sequence[str]) -> None:
     except GraphoptError as error:
         print_error(str(error))
         sys.exit(BAD_INPUT)
-    except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
     except Exception as error:
         print_error(str(error) if isinstance(error, OSError) else unforeseen(error))
         sys.exit(BAD_INPUT)
@@ -65,4 +60,9 @@ def _dispatch(arguments: Sequence[str]) -> None:
     try:
         build_app(command)(arguments, prog_name="graphopt", default_map=chosen)
     finally:
-        sys.stdout.flush()
+        try:
+            sys.stdout.flush()
+        except OSError as error:
+            discard_output(sys.stdout)
+            if not isinstance(error, BrokenPipeError):
+                raise GraphoptError(f"can't write to stdout: {error.strerror}") from error

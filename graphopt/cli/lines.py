@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.segment import Segment, Segments
 
-from graphopt.cli.terminal import console, printable
+from graphopt.cli.terminal import console, print_plain, printable
 
 Line = tuple[str, str]  # the text, and its style
 
@@ -43,7 +43,7 @@ def _wrapped(text: str, width: int) -> list[str]:
 
 def print_json(content: Any) -> None:
     # GitHub's runner obeys `##[command]` anywhere in a line.
-    print(json.dumps(content, indent=2).replace("##[", "##\\u005b"))
+    print_plain(json.dumps(content, indent=2).replace("##[", "##\\u005b") + "\n")
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from graphopt.cli.terminal import print_warning
 from graphopt.errors import GraphoptError
 
 
@@ -17,7 +18,12 @@ def parse_shapes(given: Iterable[str]) -> dict[str, list[int | str]]:
         # Anything else would become the name of a size: 1x3x224x224, or 1.5.
         if not all(re.fullmatch(r"-?\d{1,18}|\?|[^\W\d].*", part) for part in parts):
             raise GraphoptError(f"can't read {text!r}; write it like {example}")
-        shapes[name] = [int(p) if p.removeprefix("-").isdecimal() else p for p in parts]
+        if re.search(r",\s*,", sizes):
+            print_warning(f"{text!r} has an empty size, which is left out; -1 leaves a size open")
+        for part in parts:
+            if re.search(r"[=;]|\w\s+\d|^\w+(x\d+){2}", part):
+                print_warning(f"in {text!r}, {part!r} is taken as the name of one open size")
+        _pin(shapes, name, [int(p) if p.removeprefix("-").isdecimal() else p for p in parts])
     return shapes
 
 
@@ -27,19 +33,29 @@ def parse_values(given: Iterable[str]) -> dict[str, Any]:
         name, literal = _split(text, "=", 1, "--input-value sr=16000")
         listed = f"[{literal}]" if "," in literal and not literal.startswith("[") else literal
         try:
-            values[name] = json.loads({"True": "true", "False": "false"}.get(listed, listed))
+            value = json.loads({"True": "true", "False": "false"}.get(listed, listed))
         except ValueError:
-            values[name] = literal
+            value = literal
+        _pin(values, name, value)
     return values
 
 
 def parse_layouts(given: Iterable[str], flag: str) -> dict[str, tuple[str, str]]:
-    parts = [_split(text, ":", 2, f"{flag} x:NHWC:NCHW") for text in given]
-    return {name: (old, new) for name, old, new in parts}
+    layouts: dict[str, tuple[str, str]] = {}
+    for text in given:
+        name, old, new = _split(text, ":", 2, f"{flag} x:NHWC:NCHW")
+        _pin(layouts, name, (old, new))
+    return layouts
 
 
 def parse_names(given: Iterable[str]) -> list[str]:
     return [name.strip() for text in given for name in text.split(",") if name.strip()]
+
+
+def _pin(pins: dict[str, Any], name: str, pin: Any) -> None:
+    if name in pins and pins[name] != pin:
+        print_warning(f"{name!r} is given both {pins[name]} and {pin}; the last one counts")
+    pins[name] = pin
 
 
 def _split(text: str, separator: str, cuts: int, example: str) -> list[str]:

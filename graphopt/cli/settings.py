@@ -1,9 +1,11 @@
 """Settings from `[tool.graphopt]` in pyproject.toml. They are defaults, so flags win."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graphopt.cli.terminal import print_warning
 from graphopt.errors import GraphoptError, about
 
 FORMAT_VERSION = 1
@@ -13,18 +15,18 @@ class _Key(NamedTuple):
     command: str
     types: tuple[type, ...]
     shapes_result: bool = False  # so `check --optimized` must know it too
-    opposite: str = ""  # another flag that overrides it
+    opposites: tuple[str, ...] = ()  # other flags that override it
     choices: tuple[str, ...] = ()
 
 
 _KEYS = {
     "passes": _Key("optimize", (list,), shapes_result=True),
-    "skip": _Key("optimize", (list,), shapes_result=True, opposite="--passes"),
+    "skip": _Key("optimize", (list,), shapes_result=True, opposites=("--passes",)),
     "opset": _Key("optimize", (int,), shapes_result=True),
     "dtype": _Key("optimize", (str,), shapes_result=True),
     "trust-dim-names": _Key("optimize", (bool,), shapes_result=True),
-    "verify": _Key("optimize", (bool,), opposite="--require-verified"),
-    "require-verified": _Key("optimize", (bool,), opposite="--no-verify"),
+    "verify": _Key("optimize", (bool,), opposites=("--require-verified", "--expect")),
+    "require-verified": _Key("optimize", (bool,), opposites=("--no-verify",)),
     "verify-timeout": _Key("optimize", (int, float)),
     "jobs": _Key("optimize", (int,)),
     "format": _Key("check", (str,), choices=("text", "json", "github")),
@@ -54,7 +56,7 @@ def defaults(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     return {
         name.replace("-", "_"): _as_flag(_KEYS[name], value)
         for name, value in _read().items()
-        if _KEYS[name].command == command and _KEYS[name].opposite not in flags
+        if _KEYS[name].command == command and flags.isdisjoint(_KEYS[name].opposites)
     }
 
 
@@ -70,16 +72,23 @@ def _as_flag(key: _Key, value: Any) -> Any:
     return str(value) if str in key.types else value
 
 
-def _read() -> dict[str, Any]:
-    """From the nearest file that has the table, up to the root of the repository."""
+def files() -> list[Path]:
+    """Where settings are looked for: from the current folder up to the root of the repository."""
+    found = []
     for folder in (Path.cwd(), *Path.cwd().parents):
-        path = folder / "pyproject.toml"
+        found.append(folder / "pyproject.toml")
+        if (folder / ".git").exists():
+            break
+    return found
+
+
+def _read() -> dict[str, Any]:
+    """From the nearest file that has the table."""
+    for path in files():
         with about(path):
             table = _table(path) if path.is_file() else None
             if table is not None:
                 return _checked(table)
-        if (folder / ".git").exists():
-            break
     return {}
 
 
@@ -87,12 +96,21 @@ def _table(path: Path) -> Any:
     import tomllib
 
     try:
-        tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool")
+        document = tomllib.loads(path.read_text("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise GraphoptError("the text is not UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise GraphoptError(f"invalid TOML: {error}") from error
-    return tools.get("graphopt") if isinstance(tools, dict) else None
+    tables = {
+        f"{outer}.{name}": table
+        for outer, tools in document.items()
+        if outer.lower() in ("tool", "tools") and isinstance(tools, dict)
+        for name, table in tools.items()
+    }
+    for name in (*document, *tables):
+        if name != "tool.graphopt" and re.fullmatch(r"(?i)(\w+\.)?graph[-_ ]?opt", name):
+            print_warning(f"{path}: [{name}] is not read; settings go in [tool.graphopt]")
+    return tables.get("tool.graphopt")
 
 
 def _checked(table: Any) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Printing. Text from a model stays text: never markup, an escape or a workflow command."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from rich.console import Console
 from rich.text import Text
@@ -24,8 +26,27 @@ def styled(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def discard_output(stream: IO[str]) -> None:
+    """From now on, and what is still buffered, of which Python would complain as it exits."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that leaves, as `head` does, stops no work and changes no exit code."""
+        discard_output(self.file)
+
+
+def print_plain(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:
+        discard_output(sys.stdout)
+
+
 def console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def print_error(message: str) -> None:

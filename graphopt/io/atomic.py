@@ -2,13 +2,15 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from graphopt.errors import GraphoptError, about
 from graphopt.options import StrPath
+
+# On Windows a file keeps the access list of the folder that it was made in, wherever it moves.
+_SCRATCH_MODE = 0o777 if os.name == "nt" else 0o700
 
 
 def replace_file(target: StrPath, content: bytes) -> None:
@@ -29,12 +31,15 @@ def require_replaceable(target: Path) -> None:
 @contextmanager
 def folder_beside(target: Path) -> Iterator[Path]:
     """For new contents, on the same file system as `target`."""
-    with about(target):
-        require_replaceable(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".graphopt-", dir=target.parent)
-    with scratch as folder:
-        yield Path(folder)
+    folder = target.parent / f".graphopt-{os.urandom(6).hex()}"
+    try:
+        with about(target):
+            require_replaceable(target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(_SCRATCH_MODE)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def move(source: Path, target: Path) -> None:
@@ -48,8 +53,3 @@ def move(source: Path, target: Path) -> None:
 def flush(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
-
-
-def entry(path: Path) -> Path:
-    """The same for every spelling of a path. A link is itself, as it is to a rename."""
-    return Path(os.path.realpath(path.parent), path.name)

@@ -7,9 +7,7 @@ from google.protobuf.message import DecodeError
 
 from graphopt.errors import GraphoptError
 from graphopt.io import wire
-from graphopt.io.atomic import entry
 from graphopt.io.external_data import Locator, embed_unparsed_data
-from graphopt.io.messages import tensors_in
 from graphopt.io.text_formats import read_text, text_format
 from graphopt.io.wrong_files import require_model_bytes
 from graphopt.ir.from_proto import model_from_proto, no_files
@@ -57,13 +55,3 @@ def _refer_to_span(start: int, end: int) -> list[wire.Piece]:
     fields = TensorProto()
     fields.external_data.add(key=OWN_FILE, value=f"{start} {end - start}")
     return [fields.SerializeToString()]
-
-
-def weight_files_named_by(path: Path) -> set[Path]:
-    """Whether they exist or not. A file that is no model names none."""
-    try:
-        tensors = tensors_in(read_proto(path))
-    except (GraphoptError, OSError):
-        return set()
-    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
-    return {entry(path.parent / name) for name in map(str, names) if "\0" not in name}

@@ -65,7 +65,7 @@ def _delimited_fields(data: Buffer, position: int, end: int) -> Iterator[tuple[i
     while position < end:
         head = position
         tag, position = _read_varint(data, position, end)
-        wire_type = tag & 7
+        wire_type = tag & 7 if tag >> 3 else -1  # no field has the number 0
         if wire_type == 0:
             position = _read_varint(data, position, end)[1]
         elif wire_type == _LENGTH_DELIMITED:

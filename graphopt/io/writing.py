@@ -1,16 +1,18 @@
 """Writes a model beside its target, then moves it into place. At no moment is the target broken."""
 
+import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
 
 from graphopt.errors import GraphoptError, about
 from graphopt.io import wire
-from graphopt.io.atomic import entry, flush, folder_beside, move
+from graphopt.io.atomic import flush, folder_beside, move
 from graphopt.io.encoding import MAX_FILE, encode_apart, encode_whole, write_pieces
-from graphopt.io.reading import weight_files_named_by
+from graphopt.io.exclusion import Watch, locked, uninterrupted
+from graphopt.io.places import models_that_read, place, places_behind
 from graphopt.io.text_formats import print_text, text_format
 from graphopt.ir.graph import Model
 from graphopt.ir.to_proto import model_to_proto
@@ -20,11 +22,11 @@ from graphopt.options import StrPath
 class StagedModel:
     """A model written at `path`, in a folder of its own, that `commit` moves to `target`."""
 
-    def __init__(self, model: Model, target: Path, folder: Path, in_place: bool) -> None:
+    def __init__(self, model: Model, target: Path, folder: Path, spared: Set[Path]) -> None:
         self.model, self.target = model, target
         self.path = folder / target.name
         self.weights: Path | None = None
-        if entry(target) in model.weight_files:
+        if place(target) in map(place, model.weight_files):
             raise GraphoptError("this file holds the weights of the model")
         form = text_format(target)
         if form is not None:
@@ -34,7 +36,7 @@ class StagedModel:
         if whole is not None and wire.length(whole) <= MAX_FILE:
             write_pieces(self.path, whole)
             return
-        name = _weights_name(target, frozenset() if in_place else model.weight_files)
+        name = _weights_name(target, spared)
         structure, weights = encode_apart(model, name)
         self.path.write_bytes(structure)
         if weights:
@@ -45,8 +47,11 @@ class StagedModel:
     def size(self) -> int:
         return sum(path.stat().st_size for path in (self.path, self.weights) if path is not None)
 
-    def commit(self) -> None:
-        with about(self.target):
+    def commit(self, sources: Watch | None = None) -> None:
+        """`sources` are the files that the model was read from."""
+        with about(self.target), locked(self.target.parent):
+            if sources is not None:
+                sources.require_unchanged()
             if self.weights is None:
                 move(self.path, self.target)
                 return
@@ -56,8 +61,18 @@ class StagedModel:
                 if home.exists():
                     self._swap_both(self.weights, home)
                     return
-            move(self.weights, home)
-            move(self.path, self.target)
+                shutil.copymode(self.target, self.weights)
+            with uninterrupted():
+                self._move_pair(self.weights, home, self.path)
+
+    def _move_pair(self, weights: Path, home: Path, model: Path) -> None:
+        """The weights go first, and don't stay without their model."""
+        try:
+            move(weights, home)
+            move(model, self.target)
+        finally:
+            if model.exists() and not weights.exists():
+                home.unlink()
 
     def _swap_both(self, weights: Path, home: Path) -> None:
         """Two files can't change at once, so a model that reads a copy bridges the gap."""
@@ -67,35 +82,47 @@ class StagedModel:
         shutil.copyfile(weights, spare)
         bridge.write_bytes(encode_apart(self.model, spare.name)[0])
         flush(spare)
-        move(spare, home.with_name(spare.name))
-        move(bridge, self.target)
-        move(weights, home)
-        move(self.path, self.target)
-        home.with_name(spare.name).unlink()
+        shutil.copymode(home, spare)
+        with uninterrupted():
+            self._move_pair(spare, home.with_name(spare.name), bridge)
+            try:
+                move(weights, home)
+                move(self.path, self.target)
+            except OSError as error:
+                state = f"the new model is in place, but reads its weights from {spare.name}"
+                raise GraphoptError(f"{error.strerror}; {state}") from error
+            home.with_name(spare.name).unlink()
 
 
-def _weights_name(target: Path, needed: frozenset[Path]) -> str:
-    """`<target>.data`, unless that is `needed`, or another model in the folder reads it."""
+def _weights_name(target: Path, spared: Set[Path]) -> str:
+    """`<target>.data`, unless that is to be spared, or another model reads it."""
     stem = target.name.encode(errors="replace").decode()  # a location must be UTF-8
 
     def is_free(name: str) -> bool:
-        path = entry(target.with_name(name))
-        if not path.exists():
+        path = target.with_name(name)
+        if not spared.isdisjoint(places_behind(path)):
+            return False
+        if not os.path.exists(path):
             return True
-        models = (each for each in path.parent.glob("*.[oO][nN][nN][xX]") if each != entry(target))
-        shared = any(path in weight_files_named_by(each) for each in models)
-        return path.is_file() and not shared and path.resolve() not in needed
+        readers = map(places_behind, models_that_read(path))
+        return path.is_file() and all(place(target) in places for places in readers)
 
     return next(filter(is_free, chain([f"{stem}.data"], (f"{stem}.{n}.data" for n in count(1)))))
 
 
 @contextmanager
-def stage_model(model: Model, target: StrPath, in_place: bool = False) -> Iterator[StagedModel]:
-    """`in_place` says that the target is the model's own source, whose weights may go."""
+def stage_model(
+    model: Model, target: StrPath, in_place: bool = False, spared: Set[Path] = frozenset()
+) -> Iterator[StagedModel]:
+    """`in_place` says that the target is the model's own source, whose weights may go.
+
+    The weights file takes none of the places that are `spared`.
+    """
     path = Path(target)
+    needed = set() if in_place else set(map(place, model.weight_files))
     with folder_beside(path) as folder:
         with about(path):
-            staged = StagedModel(model, path, folder, in_place)
+            staged = StagedModel(model, path, folder, spared | needed)
         yield staged
 
 

@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
 Outcome = Report | GraphoptError
 
+_MAX_JOBS = 60 if sys.platform == "win32" else sys.maxsize  # Windows waits on no more at once
+
 
 def run_task(task: Task, options: Options, progress: Progress = quiet) -> Outcome:
     try:
-        return Job(*task, options, progress).run()
+        return Job(task.source, task.target, options, progress, task.spared).run()
     except GraphoptError as error:
         return error
 
@@ -37,7 +39,7 @@ def run_in_processes(
     try:
         for turn in range(len(tasks)):
             while turn not in done:
-                while waiting and len(running) < jobs:
+                while waiting and len(running) < min(jobs, _MAX_JOBS):
                     index, task = waiting.pop(0)
                     running[index] = _Child(task, options)
                 ready = wait([child.pipe for child in running.values()])
@@ -55,7 +57,7 @@ class _Child:
     def __init__(self, task: Task, options: Options) -> None:
         from multiprocessing import get_context
 
-        context, self.source = get_context("spawn"), task[0]
+        context, self.source = get_context("spawn"), task.source
         self.pipe, far_end = context.Pipe(duplex=False)
         self.process = context.Process(target=_work, args=(task, options, far_end))
         # The child inherits this, so Ctrl-C reaches the parent alone, which then ends the child.
@@ -78,5 +80,6 @@ class _Child:
 
 
 def _work(task: Task, options: Options, pipe: "Connection") -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Windows this is not inherited
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that temporary files are removed
     pipe.send(run_task(task, options))

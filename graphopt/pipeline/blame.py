@@ -16,13 +16,13 @@ class Blame:
         self.banned: frozenset[tuple[str, str]] = frozenset()
         self.undone: list[Rollback] = []
 
-    def undo_first_fault(self, failed: Log) -> bool:
-        """False if no edit is to blame, as when a change that the user asked for is."""
-        if not failed.edits or len(self.undone) >= _MAX_ROLLBACKS:
+    def undo_first_fault(self, failed: Log, mismatch: Verification) -> bool:
+        """False if nothing failed or no edit is to blame, as when a requested change is."""
+        if mismatch.status != "failed" or not failed.edits or len(self.undone) >= _MAX_ROLLBACKS:
             return False
         if self._first(0).status != "verified":
             return False
-        good, bad, mismatch = 0, len(failed.edits), None
+        good, bad = 0, len(failed.edits)
         while bad - good > 1:
             middle = (good + bad) // 2
             verification = self._first(middle)
@@ -34,8 +34,7 @@ class Blame:
         # A rule that is wrong twice is not trusted anywhere in this model.
         repeated = any(earlier.rule == edit.rule for earlier in self.undone)
         self.banned |= {(edit.rule, "" if repeated else edit.anchor)}
-        reason = (mismatch or self._first(bad)).reason
-        self.undone.append(Rollback(edit.pass_name, edit.rule, edit.node, reason))
+        self.undone.append(Rollback(edit.pass_name, edit.rule, edit.node, mismatch.reason))
         return True
 
     def _first(self, edits: int) -> Verification:

@@ -9,7 +9,8 @@ from typing import Any
 
 from graphopt.errors import GraphoptError, guarded
 from graphopt.io import StagedModel, stage_model
-from graphopt.io.atomic import entry
+from graphopt.io.exclusion import Watch
+from graphopt.io.places import place
 from graphopt.ir.contest import Referee
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
@@ -17,7 +18,9 @@ from graphopt.ir.proto import ModelProto
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options, StrPath, from_keywords
 from graphopt.passes import Remarks
+from graphopt.pipeline import slips
 from graphopt.pipeline.blame import Blame
+from graphopt.pipeline.destinations import claims_for
 from graphopt.pipeline.real_inputs import real_inputs
 from graphopt.pipeline.report import Census, Report, detached
 from graphopt.pipeline.running import Progress, quiet, transform
@@ -40,6 +43,7 @@ def optimize(model: Source, **options: Any) -> Result:
     input, and on a result that failed verification or lacks a required one.
     """
     job = _JobInMemory(model, None, from_keywords(Options, options))
+    claims_for([job.path] if job.path else [], job.options).require_no_clash()
     report = job.run()
     if not accepts(job.options, report.verification):
         verdict = "is unverified" if report.verification.status != "failed" else "differs"
@@ -49,17 +53,26 @@ def optimize(model: Source, **options: Any) -> Result:
 
 class Job:
     def __init__(
-        self, source: Source, target: StrPath | None, options: Options, progress: Progress = quiet
+        self,
+        source: Source,
+        target: StrPath | None,
+        options: Options,
+        progress: Progress = quiet,
+        spared: frozenset[Path] = frozenset(),
     ) -> None:
-        self.source, self.options, self.progress = source, options, progress
+        self.source, self.options, self.progress = source, slips.as_meant(options), progress
         self.name = name_of(source)
         self.path = None if isinstance(source, ModelProto) else Path(source)
         self.target = None if target is None else Path(target)
+        self.spared = spared
+        self.read_files = Watch(*([self.path] if self.path else []))
 
     def run(self) -> Report:
         with guarded(self.name, lambda: diagnose(self.source)), ExitStack() as stack:
             self.progress("read")
             model = read_model(self.source)
+            self.read_files.add(model.weight_files)
+            doubts = [*slips.doubts(self.options), *slips.doubts_about_shapes(self.options, model)]
             before = Census.of(model, stored_size(self.source, model))
             verifier = None
             if self.options.verify:
@@ -70,14 +83,15 @@ class Job:
                 log = Log(self.options.diff, banned=blame.banned)
                 with self._attempt(model, log, self.options) as (staged, remarks):
                     verification = self._verify(staged, verifier)
-                    if verification.status != "failed" or not blame.undo_first_fault(log):
+                    if not blame.undo_first_fault(log, verification):
+                        stack.close()  # Windows renames no file that the runtime has open
                         after = Census.of(model, staged.size)
                         edits = [detached(edit) for edit in log.edits]
                         output = self._commit(staged, verification, log)
                         break
                 model = read_model(self.source)
         source = None if self.path is None else str(self.path)
-        said = remarks.notes, remarks.warnings, remarks.details
+        said = remarks.notes, [*doubts, *remarks.warnings], remarks.details
         return Report(source, output, before, after, verification, blame.undone, *said, edits)
 
     def _referee(self, model: Model) -> AbstractContextManager[Referee | None]:
@@ -101,7 +115,7 @@ class Job:
             yield stack.enter_context(self._staged(model, target)), remarks
 
     def _staged(self, model: Model, target: Path) -> AbstractContextManager[StagedModel]:
-        return stage_model(model, target, self._in_place)
+        return stage_model(model, target, self._in_place, self.spared)
 
     def _verify(self, staged: StagedModel, verifier: Verifier | None) -> Verification:
         if verifier is None:
@@ -116,14 +130,14 @@ class Job:
 
     @property
     def _in_place(self) -> bool:
-        return bool(self.path and self.target and entry(self.path) == entry(self.target))
+        return bool(self.path and self.target and place(self.path) == place(self.target))
 
     def _commit(self, staged: StagedModel, verification: Verification, log: Log) -> str | None:
         # A file that is already optimal keeps its bytes, whoever serialized them.
         unchanged = self._in_place and not log.edits
         if self.target is None or unchanged or not accepts(self.options, verification):
             return None
-        staged.commit()
+        staged.commit(self.read_files)
         return str(self.target)
 
 

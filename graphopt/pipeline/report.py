@@ -1,9 +1,16 @@
 """What one run of `optimize` did."""
 
+import json
+import re
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+from graphopt.errors import about
+from graphopt.io import replace_file
 from graphopt.ir.graph import Graph, Model
 from graphopt.ir.log import Edit
 from graphopt.ir.tensor import Tensor
@@ -72,6 +79,27 @@ class Report:
             "warnings": self.warnings,
             **self.details,
         }
+
+
+def write_reports(path: Path, reports: Sequence[dict[str, Any]], as_list: bool) -> None:
+    replace_file(path, json.dumps(reports if as_list else reports[0], indent=2).encode() + b"\n")
+
+
+def is_report(path: Path) -> bool:
+    """Whether `write_reports` wrote this file."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                head = b"".join(file.read(128).split())
+            return re.match(rb'\[?\{"format_version":\d+,"source":', head) is not None
+    return False
+
+
+def discard_report(path: Path) -> None:
+    """If this run fails, the report of an earlier one must not be taken for its own."""
+    if is_report(path):
+        with about(path):
+            path.unlink()
 
 
 def detached(edit: Edit) -> Edit:

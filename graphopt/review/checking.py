@@ -1,5 +1,6 @@
 """Runs the checks on one model."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +10,10 @@ from graphopt.ir.proto import ModelProto
 from graphopt.options import Options, from_keywords
 from graphopt.passes import lookup_tables, momentum_inputs
 from graphopt.pipeline.running import plain_conversion
+from graphopt.pipeline.slips import as_meant
 from graphopt.pipeline.stages import selected_passes
 from graphopt.review.checks import budgets, privacy, runtime, structure, weights
+from graphopt.review.checks.forbidden import Forbidden
 from graphopt.review.findings import CODES, ERROR, Fault, Finding
 from graphopt.review.loading import InvalidGraphError, Subject, load
 from graphopt.sources import Source, diagnose, name_of, stored_size
@@ -28,7 +31,8 @@ class Checker:
 
     def __post_init__(self) -> None:
         self._limit = None if self.max_size is None else budgets.parse_size(self.max_size)
-        self._options = from_keywords(Options, self.optimize_options)
+        self._options = as_meant(from_keywords(Options, self.optimize_options))
+        self._forbidden = Forbidden(self.forbid_ops)
         if self.optimized:
             selected_passes(self._options)
         for code in self.ignore:
@@ -46,6 +50,20 @@ class Checker:
         findings = [Finding.of(file, fault) for fault in faults if fault.code not in self.ignore]
         return sorted(findings, key=lambda finding: finding.severity != ERROR)
 
+    def doubts(self) -> Iterator[str]:
+        """After the last model: about options that could never have led to a finding."""
+        yield from self._forbidden.doubts()
+        asked = {
+            "max-size": self.max_size is not None,
+            "max-opset": self.max_opset is not None,
+            "forbidden-op": bool(self.forbid_ops),
+            "not-optimized": self.optimized,
+        }
+        for code in filter(asked.get, self.ignore):
+            yield f"the check {code} is asked for, but its findings are ignored"
+        if self.optimize_options and not self.optimized:
+            yield "optimize_options has no effect without optimized=True"
+
     def _faults(self, source: Source, subject: Subject) -> Iterator[Fault]:
         model = subject.model
         yield from weights.external_data(subject)
@@ -60,7 +78,7 @@ class Checker:
             yield from budgets.size(stored_size(source, model), self._limit)
         if self.max_opset is not None:
             yield from budgets.opset(model, self.max_opset)
-        yield from budgets.operators(subject, self.forbid_ops)
+        yield from self._forbidden.faults(subject)
         if not subject.absent:
             yield from self._faults_of_whole(source, subject)
 
@@ -89,4 +107,8 @@ def check(model: Source, **options: Any) -> list[Finding]:
     of the command, and optimize_options: what `optimized` passes to `optimize`. Raises
     GraphoptError if the file can't be read as a model at all.
     """
-    return from_keywords(Checker, options).run(model)
+    checker = from_keywords(Checker, options)
+    findings = checker.run(model)
+    for doubt in checker.doubts():
+        warnings.warn(doubt, stacklevel=2)
+    return findings

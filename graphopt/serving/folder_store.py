@@ -1,6 +1,8 @@
 """A folder with `<key>.npy` and `<key>.json` for each table."""
 
-import tempfile
+import filecmp
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +10,12 @@ from numpy.lib import format as npy
 
 from graphopt.errors import GraphoptError, about
 from graphopt.io import replace_file
+from graphopt.io.atomic import folder_beside, move
 from graphopt.ir.tensor import Array
 from graphopt.serving.manifest import StoredTable, blocks
 from graphopt.serving.store import Store
+
+FILE_NAMES = r".*-[0-9a-f]{24}\.(npy|json)"
 
 
 class FolderStore(Store):
@@ -35,17 +40,24 @@ class FolderStore(Store):
             raise self._damaged(table, "has another type or shape than this model's")
         return rows
 
-    def _write_rows(self, table: StoredTable, rows: Array) -> None:
-        # Written aside and renamed, because a running session may have the old file mapped.
-        with about(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".graphopt-", dir=self.folder) as scratch:
-                path = Path(scratch, f"{table.key}.npy")
+    def doubts(self) -> list[str]:
+        if re.fullmatch(r"[\w.-]{2,}:\d+(/\d+)?", self.label):
+            return [f"the store {self.label} is a folder; a server is redis://{self.label}"]
+        return []
+
+    def _write_rows(self, tables: Sequence[tuple[StoredTable, Array]]) -> None:
+        for table, rows in tables:
+            # Written aside and renamed, because a running session may have the old file mapped.
+            target = self.folder / f"{table.key}.npy"
+            with folder_beside(target) as scratch, about(self.folder):
+                path = scratch / target.name
                 with path.open("wb") as file:
                     header = {"descr": table.dtype, "fortran_order": False, "shape": table.shape}
                     npy.write_array_header_1_0(file, header)
                     file.writelines(block.tobytes() for _, block in blocks(rows))
-                path.replace(self.folder / path.name)
+                # Windows replaces no file that is mapped, so one that is right already stays.
+                if not (target.is_file() and filecmp.cmp(path, target, shallow=False)):
+                    move(path, target)
 
     def _write_header(self, table: StoredTable, header: bytes) -> None:
         replace_file(self.folder / f"{table.key}.json", header)

@@ -94,9 +94,9 @@ class Manifest:
             return Manifest(tables, ports, outputs)
 
 
-def blocks(rows: Array) -> Iterator[tuple[int, Array]]:
-    """The rows, a few megabytes at a time, each block with the id of its first."""
-    step = max(1, _BLOCK_BYTES // max(rows[:1].nbytes, 256))
+def blocks(rows: Array, size: int = _BLOCK_BYTES) -> Iterator[tuple[int, Array]]:
+    """The rows, about `size` bytes at a time, each block with the id of its first."""
+    step = max(1, size // max(rows[:1].nbytes, 256))
     return ((start, rows[start : start + step]) for start in range(0, len(rows), step))
 
 

@@ -1,7 +1,7 @@
 """A Redis server or cluster: `graphopt:<key>` is a table's header, `graphopt:<key>:<id>` a row."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,6 +15,10 @@ from graphopt.serving.store import Store
 
 SCHEMES = ("redis", "rediss", "unix")
 _TIMEOUTS = {"socket_connect_timeout": 5, "socket_timeout": 30}  # seconds; the URL may set others
+_BATCH_BYTES = 256 << 10  # small, since a request counts towards the server's memory
+_KEY_OVERHEAD = 64
+_COPIES = 3  # of a request in the server: as it came, as it was parsed, and as it is stored
+_ADVICE = "set its maxmemory-policy to noeviction"
 
 
 class RedisStore(Store):
@@ -25,6 +29,7 @@ class RedisStore(Store):
         except ImportError as error:
             raise GraphoptError("a Redis store needs `pip install 'graphopt[redis]'`") from error
         self._errors = (redis.RedisError, redis.exceptions.RedisClusterException, OSError)
+        self._denied = redis.ResponseError
         with self._talking():
             client: Any = redis.Redis.from_url(url, **_TIMEOUTS)
             try:
@@ -36,7 +41,7 @@ class RedisStore(Store):
                 clustered = True
                 client.close()
                 client = redis.RedisCluster.from_url(url, **_TIMEOUTS)
-        self._client = client
+        self._client, self._clustered = client, clustered
         # In a cluster, these send one pipeline to each node.
         self._get_many = client.mget_nonatomic if clustered else client.mget
         self._set_many = client.mset_nonatomic if clustered else client.mset
@@ -54,12 +59,55 @@ class RedisStore(Store):
     def close(self) -> None:
         self._client.close()
 
-    def _write_rows(self, table: StoredTable, rows: Array) -> None:
-        prefix = _prefix(table)
-        for start, block in blocks(rows):
+    def doubts(self) -> list[str]:
+        found, url = [], urlsplit(self.label)
+        if url.scheme != "unix" and (database := url.path.strip("/")) and not database.isdecimal():
+            found.append(f"{self.label}: {database!r} is no number of a database, and is ignored")
+        if self._room() not in (None, math.inf):
+            found.append(f"{self.label} evicts keys when it is full, rows too; {_ADVICE}")
+        return found
+
+    def _write_rows(self, tables: Sequence[tuple[StoredTable, Array]]) -> None:
+        room = self._room()
+        for table, start, block in _batches(tables):
+            prefix = _prefix(table)
             entries = {f"{prefix}:{each}": row.tobytes() for each, row in enumerate(block, start)}
+            # What the server would evict may be anyone's, so this stops before it starts to.
+            if room not in (None, math.inf) and (self._room() or 0) < _COPIES * _cost(entries):
+                raise self._too_small(table)
             with self._talking():
                 self._set_many(entries)
+        if room != math.inf:
+            self._require_all_rows(tables)
+
+    def _require_all_rows(self, tables: Sequence[tuple[StoredTable, Array]]) -> None:
+        for table, start, block in _batches(tables):
+            prefix = _prefix(table)
+            with self._talking():
+                found = self._get_many([f"{prefix}:{start + each}" for each in range(len(block))])
+            if None in found:
+                raise self._too_small(table)
+
+    def _room(self) -> float | None:
+        """The bytes that the fullest node takes before it evicts rows. None if we may not ask."""
+        with self._talking():
+            try:
+                nodes = [client.info("memory") for client in self._nodes()]
+            except self._denied:
+                return None
+        # The other policies evict only keys that expire, or refuse the write.
+        evicting = [n for n in nodes if str(n.get("maxmemory_policy")).startswith("allkeys")]
+        rooms = (n["maxmemory"] - n["used_memory"] for n in evicting if n.get("maxmemory"))
+        return float(min(rooms, default=math.inf))
+
+    def _nodes(self) -> list[Any]:
+        if not self._clustered:
+            return [self._client]
+        return [self._client.get_redis_connection(node) for node in self._client.get_primaries()]
+
+    def _too_small(self, table: StoredTable) -> GraphoptError:
+        fault = f"the table {table.name!r} does not fit, and the server evicts keys to make room"
+        return GraphoptError(f"{self.label}: {fault}; raise its maxmemory, and {_ADVICE}")
 
     def _write_header(self, table: StoredTable, header: bytes) -> None:
         with self._talking():
@@ -79,6 +127,16 @@ class RedisStore(Store):
             raise GraphoptError(f"{self.label}: the store failed: {error}") from None
         except (ValueError, TypeError):
             raise GraphoptError(f"{self.label}: redis-py does not take this URL") from None
+
+
+def _batches(
+    tables: Sequence[tuple[StoredTable, Array]],
+) -> Iterator[tuple[StoredTable, int, Array]]:
+    return ((table, *each) for table, rows in tables for each in blocks(rows, _BATCH_BYTES))
+
+
+def _cost(entries: dict[str, bytes]) -> int:
+    return sum(len(key) + len(row) + _KEY_OVERHEAD for key, row in entries.items())
 
 
 def _prefix(table: StoredTable) -> str:

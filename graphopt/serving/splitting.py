@@ -8,6 +8,8 @@ from pathlib import Path
 
 from graphopt.errors import GraphoptError, about
 from graphopt.io import stage_model
+from graphopt.io.exclusion import Watch
+from graphopt.io.places import place, places_behind
 from graphopt.ir import table_marks
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
@@ -15,13 +17,16 @@ from graphopt.ir.tensor import Array
 from graphopt.options import Options, StrPath
 from graphopt.passes.lookup_tables import Table, find_tables
 from graphopt.passes.lookup_tables.distribution import describe_reader, table_named
+from graphopt.pipeline import slips
+from graphopt.pipeline.destinations import claims_for, doubts_about_output, names_folder
 from graphopt.pipeline.running import plain_conversion
 from graphopt.pipeline.verifying import accepts, verifier_for
 from graphopt.runtimes import Openable
 from graphopt.serving import manifest
 from graphopt.serving.detaching import Layout, arranged_rows, detach, forget_table, layout_of
+from graphopt.serving.folder_store import FILE_NAMES
 from graphopt.serving.manifest import Manifest, StoredTable
-from graphopt.serving.opening import open_store
+from graphopt.serving.opening import folder_of, open_store
 from graphopt.serving.session import ServedSession
 from graphopt.serving.stages import plan_stages
 from graphopt.sources import read_model
@@ -58,21 +63,39 @@ def split(
     Of the options, those about verification count.
     """
     path, options = Path(source), options or Options()
-    target = path.parent / f"{path.stem}.dense.onnx" if output is None else Path(output)
+    options = slips.as_meant(options)
+    target, spared = _plan(path, store, output, options)
+    warnings = [*doubts_about_output(target), *slips.doubts(options)]
+    read_files = Watch(path)
     with about(path):
-        if target.exists() and path.exists() and target.samefile(path):
-            raise GraphoptError("the dense model must not replace the only whole one")
-        model, stored, warnings = _dense_model(path, names)
+        model, stored, staying = _dense_model(path, names, read_files)
     # The dense model appears last, so that it never stands without its tables.
-    with closing(open_store(store)) as opened, stage_model(model, target) as staged:
-        for table, rows in stored:
-            opened.fill(table, rows)
+    with closing(open_store(store)) as opened, stage_model(model, target, spared=spared) as staged:
+        opened.fill(stored)
+        warnings += [*staying, *opened.doubts()]
         verification = _verify(path, staged.path, store, options)
         size, accepted = staged.size, accepts(options, verification)
         if accepted:
-            staged.commit()
+            staged.commit(read_files)
     tables = [table for table, _ in stored]
     return Split(target if accepted else None, size, opened.label, tables, warnings, verification)
+
+
+def _plan(
+    path: Path, store: StrPath, output: StrPath | None, options: Options
+) -> tuple[Path, frozenset[Path]]:
+    """The dense model's file, and the places that its weights must not take."""
+    target = path.parent / f"{path.stem}.dense.onnx"
+    if output is not None:
+        target = Path(output, target.name) if names_folder(output) else Path(output)
+    if place(target) in places_behind(path):
+        raise GraphoptError(f"{path}: the dense model must not replace the only whole one")
+    claims = claims_for([path], options)
+    claims.write_model(target, path)
+    if (folder := folder_of(store)) is not None:
+        claims.write_folder(folder, FILE_NAMES, "--store")
+    claims.require_no_clash()
+    return target, claims.data_files()
 
 
 def _verify(whole: Path, dense: Path, store: StrPath, options: Options) -> Verification:
@@ -83,11 +106,12 @@ def _verify(whole: Path, dense: Path, store: StrPath, options: Options) -> Verif
 
 
 def _dense_model(
-    path: Path, names: Sequence[str]
+    path: Path, names: Sequence[str], read_files: Watch
 ) -> tuple[Model, list[tuple[StoredTable, Array]], list[str]]:
     staying: dict[str, str] = {}  # a large table that can't move -> why
     while True:
         rewriter = _read(path)
+        read_files.add(rewriter.model.weight_files)
         found = find_tables(rewriter.model)
         named = [table_named(name, found) for name in names]
         asked = [table for table in found if table.distributed or table in named]

@@ -1,6 +1,7 @@
 """What all stores have in common: a table counts as stored once its header is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from graphopt.errors import GraphoptError
@@ -14,9 +15,14 @@ class Store(ABC):
 
     label: str  # how messages name the store; it holds no password
 
-    def fill(self, table: StoredTable, rows: Array) -> None:
-        self._write_rows(table, rows)
-        self._write_header(table, dumps(VERSION, **asdict(table)).encode())
+    def fill(self, tables: Sequence[tuple[StoredTable, Array]]) -> None:
+        self._write_rows(tables)
+        for table, _ in tables:
+            self._write_header(table, dumps(VERSION, **asdict(table)).encode())
+
+    def doubts(self) -> list[str]:
+        """Warnings for whoever fills this store."""
+        return []
 
     def require(self, table: StoredTable) -> None:
         """Check that the store holds this very table."""
@@ -41,7 +47,7 @@ class Store(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _write_rows(self, table: StoredTable, rows: Array) -> None: ...
+    def _write_rows(self, tables: Sequence[tuple[StoredTable, Array]]) -> None: ...
 
     @abstractmethod
     def _write_header(self, table: StoredTable, header: bytes) -> None: ...

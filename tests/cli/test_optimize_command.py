@@ -58,7 +58,7 @@ def test_pins(result):
         ("--skip simplfy", "no pass 'simplfy'"),
         ("--no-verify --require-verified", "verification off"),
         ("--in-place -o other.onnx", "only one of"),
-        ("--report model.onnx", "overwrite a model"),
+        ("--report model.onnx", "overwrite model.onnx, which the run reads"),
     ],
 )
 def test_bad_usage(command, save, tmp_path, flags, cause):

@@ -11,7 +11,15 @@ from typer import Argument, Option
 from graphopt.cli import settings
 from graphopt.cli.lines import Line, counted, print_json, print_lines
 from graphopt.cli.pins import parse_names
-from graphopt.cli.terminal import BAD_INPUT, FINDING, ProgressBar, print_error, printable
+from graphopt.cli.terminal import (
+    BAD_INPUT,
+    FINDING,
+    ProgressBar,
+    print_error,
+    print_plain,
+    print_warning,
+    printable,
+)
 from graphopt.errors import GraphoptError
 
 if TYPE_CHECKING:
@@ -64,10 +72,12 @@ def check(
         except GraphoptError as error:
             print_error(str(error))
             unreadable += 1
+    for doubt in checker.doubts():
+        print_warning(doubt)
     if format == Form.JSON:
         print_json([finding.to_json() for finding in findings])
     elif format == Form.GITHUB:
-        print("".join(map(_annotation, findings)), end="")
+        print_plain("".join(map(_annotation, findings)))
     else:
         print_lines(_text(findings, len(files) - unreadable))
     failed = any(strict or finding.severity == "error" for finding in findings)

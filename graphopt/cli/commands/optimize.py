@@ -1,6 +1,5 @@
 """`graphopt optimize`."""
 
-import json
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -9,15 +8,16 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from graphopt.cli import flags, pins
+from graphopt.cli import flags, pins, settings
 from graphopt.cli.pass_diff import print_pass_diff
 from graphopt.cli.summary import print_summary
-from graphopt.cli.terminal import BAD_INPUT, FINDING, ProgressBar, print_error
+from graphopt.cli.terminal import BAD_INPUT, FINDING, ProgressBar, print_error, print_warning
 from graphopt.errors import GraphoptError
-from graphopt.io import replace_file
 from graphopt.options import VERIFY_TIMEOUT, Options
 from graphopt.pipeline.batch import Outcome, run_in_processes, run_task
-from graphopt.pipeline.destinations import Task, plan_targets, require_free
+from graphopt.pipeline.destinations import Destinations, Task
+from graphopt.pipeline.report import discard_report, write_reports
+from graphopt.pipeline.slips import as_meant
 from graphopt.pipeline.stages import selected_passes
 from graphopt.pipeline.verifying import accepts
 
@@ -31,14 +31,14 @@ def register(app: typer.Typer) -> None:
 
 def optimize(
     models: Annotated[list[Path], Argument(help="ONNX files or Paddle programs.")],
-    output: Annotated[Path | None, Option("--output", "-o", help="The file to write.")] = None,
-    out_dir: Annotated[Path | None, Option(help="Write here, under the same names.")] = None,
+    output: flags.Output = None,
+    out_dir: Annotated[str | None, flags.written("Write here, under the same names.")] = None,
     in_place: Annotated[bool, Option("--in-place", help="Replace each model.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Write no model.")] = False,
     fail_on_change: Annotated[
         bool, Option("--fail-on-change", help="Exit 1 if a model changed, as formatters do.")
     ] = False,
-    report: Annotated[Path | None, Option(help="Write a JSON report here.")] = None,
+    report: Annotated[str | None, flags.written("Write a JSON report here.")] = None,
     jobs: Annotated[int, Option("--jobs", "-j", min=1, help="Models to work on at once.")] = 1,
     target: Annotated[str | None, Option(help="Let the result depend on this runtime.")] = None,
     tune: Annotated[bool, Option("--tune", help="Time the alternatives on this machine.")] = False,
@@ -46,7 +46,7 @@ def optimize(
     skip: Annotated[Texts, Option(metavar="A,B", help="Leave these passes out.")] = None,
     diff: Annotated[bool, Option("--diff", help="Show each pass's changes.")] = False,
     diff_full: Annotated[bool, Option("--diff-full", help="Show repeated changes too.")] = False,
-    dump_passes: Annotated[Path | None, Option(help="Save the model after each pass.")] = None,
+    dump_passes: Annotated[str | None, flags.written("Save the model after each pass.")] = None,
     verify: flags.Verify = True,
     require_verified: flags.RequireVerified = False,
     verify_timeout: flags.VerifyTimeout = VERIFY_TIMEOUT,
@@ -64,6 +64,8 @@ def optimize(
     distributed: Annotated[Texts, Option(metavar="NAME", help="Mark a lookup table.")] = None,
 ) -> None:
     """Optimize models, verify the results, and write <stem>.opt.onnx."""
+    if report is not None:
+        discard_report(Path(report))
     options = Options(
         passes=None if passes is None else pins.parse_names(passes),
         skip=pins.parse_names(skip or ()),
@@ -87,14 +89,14 @@ def optimize(
         diff=diff or diff_full,
         dump_passes=dump_passes,
     )
-    selected_passes(options)
-    tasks = plan_targets(models, output, out_dir, in_place)
-    if report is not None:
-        require_free(report, tasks)
-    if dump_passes is not None and len(tasks) > 1:
-        raise GraphoptError("--dump-passes takes one model")
-    if dry_run:
-        tasks = [(source, None) for source, _ in tasks]
+    if not selected_passes(as_meant(options)):
+        print_warning("--passes and --skip leave no pass to run")
+    where = Destinations(
+        output=output, folder=out_dir, in_place=in_place, dry_run=dry_run, report=report
+    )
+    tasks = where.plan(models, options, settings.files())
+    for warning in where.warnings:
+        print_warning(warning)
     code, reports = 0, []
     with closing(_outcomes(tasks, options, jobs)) as outcomes:
         for outcome in outcomes:
@@ -109,8 +111,7 @@ def optimize(
             if not accepts(options, outcome.verification) or (fail_on_change and outcome.edits):
                 code = code or FINDING
     if report is not None and reports:
-        content = reports if len(tasks) > 1 else reports[0]
-        replace_file(report, json.dumps(content, indent=2).encode() + b"\n")
+        write_reports(Path(report), reports, as_list=len(tasks) > 1)
     raise typer.Exit(code)
 
 
@@ -118,6 +119,6 @@ def _outcomes(tasks: Sequence[Task], options: Options, jobs: int) -> Generator[O
     bar, together = ProgressBar(len(tasks)), jobs > 1 and len(tasks) > 1
     with closing(run_in_processes(tasks, options, jobs)) as pooled:
         for task in tasks:
-            with bar.working_on(task[0].name):
+            with bar.working_on(task.source.name):
                 outcome = next(pooled) if together else run_task(task, options, bar)
             yield outcome

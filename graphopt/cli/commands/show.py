@@ -7,7 +7,10 @@ import typer
 from typer import Argument, Option
 
 from graphopt.cli.lines import print_lines
+from graphopt.cli.terminal import print_warning
 from graphopt.errors import GraphoptError, guarded
+
+_DEPTH = 2
 
 
 def register(app: typer.Typer) -> None:
@@ -19,7 +22,7 @@ def show(
     around: Annotated[
         str | None, Option(metavar="NAME", help="Show only what is near this node or value.")
     ] = None,
-    depth: Annotated[int, Option(min=0, help="How many steps --around reaches.")] = 2,
+    depth: Annotated[int, Option(min=0, help="How many steps --around reaches.")] = _DEPTH,
     textconv: Annotated[
         bool, Option("--textconv", help="For git: read no other file, and never fail.")
     ] = False,
@@ -28,6 +31,8 @@ def show(
     from graphopt.review import listing, loading
     from graphopt.sources import diagnose
 
+    if around is None and depth != _DEPTH:
+        print_warning("--depth has no effect without --around")
     try:
         with guarded(model, lambda: diagnose(model)):
             subject = loading.load(model, external_data=not textconv)

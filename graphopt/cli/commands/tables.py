@@ -24,7 +24,7 @@ def split(
     store: Annotated[
         str, Option(envvar="GRAPHOPT_STORE", help="A folder, or a URL such as redis://host:6379.")
     ],
-    output: Annotated[Path | None, Option("--output", "-o", help="The file to write.")] = None,
+    output: flags.Output = None,
     table: Annotated[list[str] | None, Option(metavar="NAME", help="Move this table.")] = None,
     verify: flags.Verify = True,
     require_verified: flags.RequireVerified = False,

@@ -34,6 +34,8 @@ def verify(
     console().print(styled(headline, "bold"))
     for line in details:
         console().print(styled(f"  {line}"))
+    if a.samefile(b):
+        print_warning(f"{a} and {b} are one file, which was compared with itself")
     if result.status == "unverified":
         print_warning(f"{b} was not compared with {a}")
     if not verifying.accepts(Options(require_verified=require_verified), result):

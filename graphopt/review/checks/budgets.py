@@ -1,15 +1,14 @@
 """Checks against limits that the user sets."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from graphopt.errors import GraphoptError
-from graphopt.ir.graph import Model, Node
+from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.options import Options
 from graphopt.pipeline.running import transform
 from graphopt.review.findings import Fault, and_others
-from graphopt.review.loading import Subject
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
@@ -35,18 +34,6 @@ def opset(model: Model, limit: int) -> Iterator[Fault]:
         yield Fault(
             "max-opset", "", f"the model has opset {model.opset}, over the limit of {limit}"
         )
-
-
-def operators(subject: Subject, forbidden: Sequence[str]) -> Iterator[Fault]:
-    """A name without a domain forbids the operator in every domain."""
-    names = {name.casefold() for name in forbidden}
-    found: dict[str, list[Node]] = {}
-    for node in subject.nodes() if names else ():
-        if node.op.casefold() in names or node.op_type.casefold() in names:
-            found.setdefault(node.op, []).append(node)
-    for op, nodes in found.items():
-        where = f"{nodes[0].label!r}{and_others(len(nodes), 'node')}"
-        yield Fault("forbidden-op", nodes[0].label, f"the forbidden operator {op} is at {where}")
 
 
 def optimized(model: Model, options: Options) -> Iterator[Fault]:

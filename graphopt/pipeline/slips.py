@@ -1,0 +1,58 @@
+"""Options that may not mean what their user thinks. Each is read as it was meant, or told of."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from typing import Any
+
+from graphopt.errors import GraphoptError
+from graphopt.ir.graph import Model
+from graphopt.options import Options
+
+# How frameworks print a size that is open. As a name, it would tie all such sizes together.
+_OPEN = ("none", "null", "nil", "nan", "unknown", "unk", "dynamic", "dyn", "any", "_")
+
+
+def as_meant(options: Options) -> Options:
+    """Raises GraphoptError where going on would pass off a wrong result as the one asked for."""
+    if options.expect and not options.verify:
+        raise GraphoptError("--expect can't be checked with verification off")
+    for name, given in options.input_values.items():
+        if _has_none(given):
+            raise GraphoptError(f"null is no value for the input {name!r}")
+    shapes = {
+        name: ["?" if str(size).lower() in _OPEN else size for size in sizes]
+        for name, sizes in options.input_shapes.items()
+    }
+    return replace(options, input_shapes=shapes)
+
+
+def _has_none(given: Any) -> bool:
+    return any(map(_has_none, given)) if isinstance(given, list | tuple) else given is None
+
+
+def doubts(options: Options) -> Iterator[str]:
+    if options.inputs and not (options.verify or options.tune):
+        yield "--inputs has no effect with verification off"
+    for name in options.skip:
+        if name in (options.passes or ()):
+            yield f"--passes and --skip both name {name}, so it does not run"
+    for each in fields(options):
+        if each.type is bool and isinstance(given := getattr(options, each.name), str):
+            yield f"{each.name}={given!r} is a string, and counts as {bool(given)}"
+
+
+def doubts_about_shapes(options: Options, model: Model) -> Iterator[str]:
+    """Before the pins are applied. A name for a size that is fixed raises GraphoptError."""
+    for value in model.graph.inputs:
+        sizes = options.input_shapes.get(value.name, ())
+        dims = value.declared.type.tensor_type.shape.dim if value.declared else ()
+        for axis, (dim, size) in enumerate(zip(dims, sizes, strict=False)):
+            where = f"axis {axis} of the input {value.name!r}"
+            fixed = dim.HasField("dim_value") and dim.dim_value >= 0
+            if not fixed and size == 0:
+                yield f"{where} is pinned to 0, so it is always empty; -1 leaves a size open"
+            elif fixed and isinstance(size, str) and size != "?" and len(dims) == len(sizes):
+                fault = f"is fixed at {dim.dim_value}, and the name {size!r} can't free it"
+                raise GraphoptError(f"{where} {fault}")
+            elif fixed and (isinstance(size, str) or size < 0):
+                yield f"{where} is fixed at {dim.dim_value}, and stays so"
