@@ -3,6 +3,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from tests.harness import graphopt, parse
 
 COMMAND = sys.executable, "-m", "graphopt"
@@ -23,6 +25,23 @@ def test_a_closed_pipe_is_quiet(save, tmp_path):
         done = subprocess.run([*COMMAND, *arguments], stdout=writer, stderr=subprocess.PIPE)
         os.close(writer)
         assert done.stderr == b""
+
+
+@pytest.mark.parametrize("closed", [True, False], ids=["closed", "no reader"])
+def test_work_goes_on_without_stdout(save, tmp_path, closed):
+    names = [save("g (float x) => (float y) { y = Neg(x) }", name) for name in ("a.onnx", "b.onnx")]
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        [*COMMAND, "optimize", *names, "--no-verify", "--report", "r.json"],
+        stdout=writer,
+        stderr=subprocess.PIPE,
+        cwd=tmp_path,
+        preexec_fn=lambda: closed and os.close(1),
+    )
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert (tmp_path / "b.opt.onnx").exists() and (tmp_path / "r.json").exists()
 
 
 def test_ctrl_c_is_quiet(save, tmp_path):

@@ -1,15 +1,20 @@
 """Nothing is lost, wherever a write stops."""
 
+import errno
 import resource
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import count
 
 import onnx
 import pytest
 
+from graphopt import GraphoptError
 from graphopt.io import write_model, writing
+from graphopt.options import Options
+from graphopt.pipeline.job import Job
 from graphopt.sources import read_model
 from tests.harness import assert_equivalent, graphopt, ops, sketch
 
@@ -91,3 +96,82 @@ def test_a_replaced_file_keeps_its_mode(command, tmp_path):
     path.chmod(0o640)
     command("optimize", path, "--in-place", "--no-verify")
     assert (path.stat().st_mode & 0o777, len(ops(onnx.load(path)))) == (0o640, 2)
+
+
+def before_move(monkeypatch, number, action):
+    """Does something just before the rename of that number."""
+    real, calls = writing.move, count()
+
+    def move(source, target):
+        if next(calls) == number:
+            action()
+        real(source, target)
+
+    monkeypatch.setattr(writing, "move", move)
+
+
+def optimize(source, target, **keywords):
+    return Job(source, target, Options(verify=False), **keywords).run()
+
+
+def names(folder):
+    return sorted(file.name for file in folder.iterdir())
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_a_signal_waits_for_the_end_of_the_swap(tmp_path, monkeypatch, number):
+    path = saved(tmp_path, apart=True)
+    before_move(monkeypatch, number, lambda: signal.raise_signal(signal.SIGTERM))
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            optimize(path, path)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    assert names(tmp_path) == ["m.onnx", "m.onnx.data"]
+    assert_equivalent(MODEL, onnx.load(path))
+
+
+@pytest.mark.parametrize("target", ["m.onnx", "new.onnx"])
+def test_weights_do_not_stay_when_their_model_cannot_follow(tmp_path, monkeypatch, target):
+    def refuse():
+        raise PermissionError(errno.EACCES, "in use")
+
+    path = saved(tmp_path, apart=True)
+    before_move(monkeypatch, 1, refuse)
+    with pytest.raises(GraphoptError, match="in use"):
+        optimize(path, tmp_path / target)
+    assert names(tmp_path) == ["m.onnx", "m.onnx.data"]
+    assert_equivalent(MODEL, onnx.load(path))
+
+
+def test_two_runs_with_one_output_take_turns(tmp_path, monkeypatch):
+    other = sketch("float[N,3] x", "a = MatMul(x, w) y = Tanh(a)", w=(3, 8192))
+    onnx.save(
+        onnx.ModelProto.FromString(other.SerializeToString()),
+        tmp_path / "b.onnx",
+        save_as_external_data=True,
+    )
+    output, second = tmp_path / "out.onnx", []
+
+    def start_second():
+        second.append(pool.submit(optimize, tmp_path / "b.onnx", output))
+        wait(second, timeout=0.5)  # time to finish, if nothing held it back
+
+    with ThreadPoolExecutor() as pool:
+        before_move(monkeypatch, 1, start_second)
+        optimize(saved(tmp_path, apart=True), output)
+        second[0].result()
+    assert_equivalent(other, onnx.load(output))
+
+
+@pytest.mark.parametrize("changed", ["m.onnx", "m.onnx.data"])
+def test_a_source_that_changes_during_the_run_gives_no_result(tmp_path, changed):
+    def export_again(stage):
+        if stage == "write":
+            (tmp_path / "new").write_bytes((tmp_path / changed).read_bytes()[::-1])
+            (tmp_path / "new").replace(tmp_path / changed)
+
+    with pytest.raises(GraphoptError, match="changed during the run"):
+        optimize(saved(tmp_path, apart=True), tmp_path / "out.onnx", progress=export_again)
+    assert names(tmp_path) == ["m.onnx", "m.onnx.data"]

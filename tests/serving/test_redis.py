@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from graphopt import GraphoptError, TableSession
+from graphopt.serving import split
 from tests.harness import graphopt
 from tests.serving.models import IDS, TABLE, check_split, dense_of, lookup, saved
 
@@ -81,6 +82,33 @@ def test_a_store_that_runs_full_stays_unusable_and_no_model_is_written(servers, 
         client.config_set("maxmemory", 0)
     assert not (tmp_path / "dense.onnx").exists()
     assert "half filled" in failure(lambda: TableSession(dense, url))
+
+
+@pytest.fixture
+def evicting(servers):
+    """The last node has room for a small table, and evicts keys beyond that."""
+    client = servers[-1].client
+    client.config_set("maxmemory-policy", "allkeys-lru")
+    client.config_set("maxmemory", client.info("memory")["used_memory"] + 2_000_000)
+    yield client
+    client.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
+
+
+def test_a_split_stops_before_the_server_evicts(servers, evicting, tmp_path):
+    url, evicted = servers[0].url, evicting.info("stats")["evicted_keys"]
+    small = split(saved(lookup(), tmp_path), url, tmp_path / "small.onnx", ["w"])
+    assert "noeviction" in small.warnings[0]
+    large = lookup(w=np.ones((2000, 1024), np.float32))
+    assert "does not fit" in failure(lambda: dense_of(large, tmp_path, url), servers[0].password)
+    assert evicting.info("stats")["evicted_keys"] == evicted
+    assert not (tmp_path / "dense.onnx").exists()
+
+
+def test_evicted_rows_are_missed_without_the_right_to_ask(servers, evicting, tmp_path):
+    for server in servers:
+        server.client.execute_command("ACL SETUSER writer on >word ~* +@all -info")
+    url, large = f"redis://writer:word@{servers[0].address}", np.ones((2000, 1024), np.float32)
+    assert "does not fit" in failure(lambda: dense_of(lookup(w=large), tmp_path, url))
 
 
 def test_a_store_that_is_down_is_an_error(own_servers, tmp_path):

@@ -220,3 +220,19 @@ def test_the_command_splits_the_sample(tmp_path):
     feeds = {"user": np.int32([7]), "last_item": np.int64([8]), "weekday": np.int64([2])}
     (scores,) = TableSession(dense, store=store).run(["scores"], feeds)
     np.testing.assert_allclose(scores, run(sample, feeds)["scores"], rtol=1e-4, atol=1e-5)
+
+
+def test_a_second_split_leaves_the_file_that_a_session_has_mapped(tmp_path):
+    check_split(lookup(), tmp_path)
+    (rows,) = (tmp_path / "store").glob("*.npy")
+    first = rows.stat().st_ino
+    check_split(lookup(), tmp_path)
+    assert rows.stat().st_ino == first
+    rows.write_bytes(rows.read_bytes()[:-4] + bytes(4))
+    check_split(lookup(), tmp_path)
+
+
+def test_slips_in_the_paths_of_a_split(command, save, tmp_path):
+    flags = "--table", "w", "--no-verify", "--store", "cache:6379", "-o", "new/"
+    assert "redis://cache:6379" in command("tables", "split", save(lookup()), *flags).err
+    assert (tmp_path / "new" / "model.dense.onnx").is_file()
