@@ -1,6 +1,7 @@
 """Models as ONNX text, and the one way that tests check a rewrite in onnxruntime."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -8,15 +9,18 @@ from collections import Counter
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 
 from graphopt.ir.log import Log
+from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
 from graphopt.pipeline.running import transform
 from graphopt.sources import read_model
 from tests.graph_text import as_text, assert_text
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read on import, and no test may use the network
+import onnxruntime as ort
 
 ort.set_default_logger_severity(4)
 
@@ -39,7 +43,7 @@ _LIST = r"\[(?:[^][]|\[(?:[^][]|\[[^][]*\])*\])*\]"
 _LITERAL = re.compile(rf"[\w=] ?{_LIST}|(?<=[(,]) ?({_LIST}|{_NUMBER})(?=[,)])")
 
 
-def sketch(inputs, body, outputs="y", opset=18, floats=np.float32, **weights):
+def untyped_sketch(inputs, body, outputs="y", opset=18, floats=np.float32, **weights):
     """A model whose operands may be literals, as in `Reshape(x, [0, -1])` or `Mul(x, 0.5)`."""
 
     def name_literal(found):
@@ -50,7 +54,12 @@ def sketch(inputs, body, outputs="y", opset=18, floats=np.float32, **weights):
         return name
 
     text = f"g ({inputs}) => ({outputs}) {{ {_LITERAL.sub(name_literal, body)} }}"
-    model = parse(text, opset, **weights)
+    return parse(text, opset, **weights)
+
+
+def sketch(*arguments, **keywords):
+    """As `untyped_sketch`. A run gives the outputs their types and ranks."""
+    model = untyped_sketch(*arguments, **keywords)
     results = run(model, make_feeds(model))
     for value in model.graph.output:
         kind = onnx.helper.np_dtype_to_tensor_dtype(results[value.name].dtype)
@@ -62,9 +71,18 @@ def sketch(inputs, body, outputs="y", opset=18, floats=np.float32, **weights):
 
 def optimized(model, log=None, **options):
     """The pipeline's result, with no verification to catch a wrong rule."""
-    loaded = read_model(model)
-    transform(loaded, Options(**options), log)
-    return model_to_proto(loaded)
+    read = read_model(model)
+    transform(read, Options(**options), log)
+    return model_to_proto(read)
+
+
+def loaded(model, log=None, **keywords):
+    """A rewriter of the model or text, with its shapes proved, and the values by name."""
+    rewriter = Rewriter(
+        read_model(parse(model) if isinstance(model, str) else model), log, **keywords
+    )
+    rewriter.refresh()
+    return rewriter, {v.name: v for graph in rewriter.model.graphs() for v in graph.values()}
 
 
 def all_nodes(graph):

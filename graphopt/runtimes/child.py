@@ -17,6 +17,7 @@ _T = TypeVar("_T")
 
 _CRASH_SIGNALS = (4, 6, 7, 8, 10, 11)  # illegal instruction, abort, bus, arithmetic, segmentation
 _WINDOWS_ERRORS = 0xC0000000  # the exit code of a crash there is a status from here on
+_WINDOWS_KILLS = (0xC0000017, 0xC000013A)  # no memory, Ctrl-C
 
 
 class Died(Exception):
@@ -30,7 +31,8 @@ class Died(Exception):
     @property
     def crashed(self) -> bool:
         """Not if it was killed, as for want of memory."""
-        return -self.code in _CRASH_SIGNALS or self.code >= _WINDOWS_ERRORS
+        on_windows = self.code >= _WINDOWS_ERRORS and self.code not in _WINDOWS_KILLS
+        return on_windows or -self.code in _CRASH_SIGNALS
 
 
 class Child:
@@ -71,6 +73,7 @@ class Child:
         except Empty:
             raise TimeoutError from None
         if reply is None:
+            self._replies.put(None)  # for the next call
             raise Died(self.announced, self.process.wait())
         if reply[0] == ERROR:
             raise reply[1]

@@ -1,0 +1,50 @@
+"""What the tests have a child do. Importing this imports nothing of graphopt."""
+
+import os
+import signal
+import sys
+import time
+
+SWITCH = "ORT_DISABLE_TELEMETRY"
+
+
+def append(items, item):
+    print("noise on standard output", flush=True)
+    items.append(item)
+    return items, os.getpid()
+
+
+def fail(error):
+    raise error
+
+
+def end_by(number):
+    from graphopt.runtimes.child_main import announce
+
+    announce("the last words")
+    signal.raise_signal(number)
+
+
+def hang():
+    time.sleep(600)
+
+
+class _Seen(BaseException):
+    pass
+
+
+def switch_at_import():
+    """The switch as onnxruntime would read it, and afterwards. The import itself is stopped."""
+
+    def stop(event, arguments):
+        if event == "import" and arguments[0] == "onnxruntime":
+            raise _Seen(os.environ.get(SWITCH))
+
+    assert "onnxruntime" not in sys.modules
+    sys.addaudithook(stop)
+    from graphopt.runtimes import Openable, OrtSession
+
+    try:
+        OrtSession(Openable(b""))
+    except _Seen as seen:
+        return seen.args[0], os.environ.get(SWITCH)

@@ -1,0 +1,41 @@
+"""onnxruntime reads its switch once, on import. No test here lets it load with telemetry on."""
+
+import ast
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from graphopt.runtimes.child import Child
+from tests.runtimes.errands import SWITCH, switch_at_import
+
+LIBRARY_USER = """
+import os
+from tests.runtimes.errands import switch_at_import
+before = dict(os.environ)
+from graphopt import *
+print((*switch_at_import(), os.environ == before))
+"""
+
+
+@pytest.fixture(params=[None, "0"], ids=["unset", "set by the user"])
+def chosen(request, monkeypatch):
+    monkeypatch.delenv(SWITCH)
+    if request.param:
+        monkeypatch.setenv(SWITCH, request.param)
+    return request.param
+
+
+def test_it_is_off_in_a_callers_process_whose_environment_stays_as_it_was(chosen):
+    command, root = [sys.executable, "-c", LIBRARY_USER], Path(__file__).parents[2]
+    printed = subprocess.check_output(command, cwd=root, text=True)
+    assert ast.literal_eval(printed) == (chosen or "1", chosen, True)
+
+
+def test_it_is_off_in_a_child(chosen):
+    with Child() as child:
+        assert child.call(math.inf, switch_at_import)[0] == (chosen or "1")
+    assert os.environ.get(SWITCH) == chosen
