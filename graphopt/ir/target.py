@@ -41,7 +41,8 @@ class Target:
     name: str = "the runtime"
     version: str = ""
     newest_opset: int = 2**31
-    # From these opsets on it has no kernel for these operators, and so refuses the whole model.
+    # From these opsets on it has no kernel for these operators. It refuses the whole model,
+    # or runs onnx's definition of the operator, which is slower and may answer differently.
     kernels_end: Mapping[str, int] = field(default_factory=dict)
     kernel_types: Mapping[str, frozenset[int]] = field(default_factory=dict)  # if it lacks some
     in_any_opset: frozenset[str] = frozenset()  # operators that it adds to the default domain
@@ -64,6 +65,10 @@ class Target:
 
     def has_kernel(self, op: str, dtype: int) -> bool:
         return op not in self.kernel_types or dtype in self.kernel_types[op]
+
+    def runs(self, op: str, opset: int) -> bool:
+        """Whether its kernel of this operator still serves in this opset."""
+        return op not in self.kernels_end or opset < self.kernels_end[op]
 
     def tolerates(self, op: str) -> bool:
         """Whether a rule may make this operator without proving that it refuses nothing."""

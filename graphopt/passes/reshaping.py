@@ -44,6 +44,13 @@ def reshaped(build: Builder, value: Value, shape: Shape | None) -> Value | None:
     return None
 
 
+def shaped_like(build: Builder, value: Value, original: Value) -> Value:
+    """As `reshaped`, but it reads the shape as the model runs if it must."""
+    if (direct := reshaped(build, value, original.shape)) is not None:
+        return direct
+    return build.Reshape(value, build.Shape(original), allowzero=1 if build.opset >= 14 else None)
+
+
 def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
     """A Reshape target that gives `shape`, with 0 for a copied size and at most one -1."""
     target = []

@@ -67,6 +67,7 @@ PIPELINE = (
     Rounds(with_late_passes=True),
     Once("dtype", half_precision.convert),
     Rounds(with_late_passes=True),
+    Once("opset", opset.lower_ir_version),
 )
 
 

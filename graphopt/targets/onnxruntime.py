@@ -46,7 +46,9 @@ ONNXRUNTIME = Target(
     newest_opset=28,
     kernels_end={
         **dict.fromkeys(_ENDED_WITH_21.split(), 22),
+        "Attention": 25,
         "Swish": 25,
+        "ReduceLogSumExp": 28,
         **dict.fromkeys(_ENDED_WITH_27.split(), 28),
     },
     kernel_types={

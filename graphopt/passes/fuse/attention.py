@@ -38,7 +38,7 @@ class Scores(NamedTuple):
 @rule("MatMul", since=23)
 def fuse_attention(node: Node, build: Builder) -> Value | None:
     found = ATTENTION.match_exactly(node) if node.inputs[0].made_by("Softmax", "Where") else None
-    if found is None or not _is_private(found):
+    if found is None or not _is_private(found) or not build.target.runs("Attention", build.opset):
         return None
     (query, a), (key, b) = (_unscaled(found.value(part)) for part in (queries, turned_keys))
     mask = found.value(bias) if bias in found.parts else None

@@ -6,46 +6,52 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.target import Target
 from graphopt.options import Options
 from graphopt.passes import Remarks
+from graphopt.passes.opset import ir_version
 from graphopt.passes.opset.conversion import Refusals, convert_graphs
 from graphopt.passes.opset.functions import body_nodes, convert_functions
-from graphopt.passes.opset.schemas import NEWEST, OLDEST, ir_version_for
+from graphopt.passes.opset.schemas import NEWEST, OLDEST
 from graphopt.targets import target_for
 
 
 def convert(rewriter: Rewriter, options: Options) -> None:
     model, source, asked = rewriter.model, rewriter.model.opset, options.opset
-    if asked is None or asked == source:
+    if asked is None:
         return
-    if not OLDEST <= asked <= NEWEST:
+    if asked != source and not OLDEST <= asked <= NEWEST:
         raise GraphoptError(f"can't convert to opset {asked}; choose from {OLDEST} to {NEWEST}")
     # Whatever loads the opset that was asked for also loads an older one.
     target = min(_obstacles(model, asked, rewriter.target).values(), default=asked)
-    if target == source:
-        return
     refusals = convert_functions(rewriter, target)
     rewriter.refresh()
-    refusals |= convert_graphs(rewriter, target)
+    if target != source:
+        refusals |= convert_graphs(rewriter, target)
     if refusals:
         raise GraphoptError(f"can't convert from opset {source} to {target}: {_listed(refusals)}")
-    if model.header.ir_version < ir_version_for(target):
-        with rewriter.edit_header("set_ir_version", "ir_version"):
-            model.header.ir_version = ir_version_for(target)
+    ir_version.set_to(rewriter, max(model.header.ir_version, ir_version.for_opset(target)))
     rewriter.refresh()
+
+
+def lower_ir_version(rewriter: Rewriter, options: Options) -> None:
+    """This comes last, since the passes may remove what needed a newer one."""
+    if options.opset is not None:
+        ir_version.lower(rewriter)
 
 
 def remarks(model: Model, options: Options) -> Remarks:
-    asked, runtime, warnings = options.opset or 0, target_for(options), []
+    if options.opset is None:
+        return Remarks()
+    asked, runtime, found = options.opset, target_for(options), ir_version.remarks(model)
     if model.opset < asked:
         ops = ", ".join(_obstacles(model, asked, runtime)) or "an operator of the original"
-        warnings.append(
+        found.warnings.append(
             f"converted to opset {model.opset}, not {asked}: "
-            f"{runtime.name} can't run {ops} in opset {asked}"
+            f"{runtime.name} has no kernel for {ops} in opset {asked}"
         )
     elif asked > runtime.newest_opset:
-        warnings.append(
+        found.warnings.append(
             f"{runtime.name} {runtime.version} loads no opset above {runtime.newest_opset}"
         )
-    return Remarks(warnings=warnings)
+    return found
 
 
 def _obstacles(model: Model, target: int, runtime: Target) -> dict[str, int]:

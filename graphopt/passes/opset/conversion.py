@@ -15,28 +15,75 @@ from graphopt.passes.opset.schemas import (
     require_fit,
     schema_of,
 )
-from graphopt.passes.opset.steps import Step, Unconvertible, require
+from graphopt.passes.opset.spelling import spell_out
+from graphopt.passes.opset.steps import Step, Unconvertible, require, revised
 
 Refusals = dict[Node, str]  # why each of these nodes could not be converted
 
 
 def convert_graphs(rewriter: Rewriter, target: int) -> Refusals:
     """The types and shapes must be fresh. After a refusal the model is of no use."""
-    model = rewriter.model
-    source, refusals = model.opset, Refusals()
+    model, source, walk = rewriter.model, rewriter.model.opset, _Walk(rewriter)
+    waiting = list(model.walk()) if target < source else []
+    for node in waiting:
+        if downward.is_lost(node, source, target):
+            waiting += walk.take("spell_out", node, spell_out)
     for version, steps in _route(model, source, target):
+        _set_opset(model, version)
         for node in [node for node in model.walk() if node.op in steps]:
-            _set_opset(rewriter, version)
-            _take_step(rewriter, node, steps[node.op], refusals)
-    _set_opset(rewriter, target)
+            walk.take("convert_opset", node, steps[node.op])
+    with rewriter.edit_header("set_opset", "ai.onnx"):
+        _set_opset(model, target)
     for node in model.walk():
         added = node.op in rewriter.target.in_any_opset and schema_of(node.op, source) is None
-        if node.op == node.op_type and node not in refusals and not added:
+        if node.op == node.op_type and not added:
             try:
                 _require_valid(node, source, target)
             except Unconvertible as reason:
-                refusals[node] = str(reason)
-    return refusals
+                walk.refuse(node, reason)
+    return walk.refusals
+
+
+class _Walk:
+    """Takes steps, and lays a refusal on the node of the original that led to it."""
+
+    def __init__(self, rewriter: Rewriter) -> None:
+        self.rewriter = rewriter
+        self.refusals = Refusals()
+        self.origins: dict[Node, Node] = {}
+
+    def refuse(self, node: Node, reason: Unconvertible) -> None:
+        origin = self.origins.get(node, node)
+        detour = "" if origin.op == node.op else f"it needs {node.op}, and "
+        self.refusals.setdefault(origin, f"{detour}{reason}")
+
+    def take(self, rule: str, node: Node, step: Step) -> list[Node]:
+        """Returns the new nodes. The edit begins once it is clear that there is one."""
+        rewriter, origin = self.rewriter, self.origins.get(node, node)
+        if not node.alive or origin in self.refusals:
+            return []
+        draft = Builder(rewriter.model, node.graph, rewriter.analysis, rewriter.target)
+        draft.position = node.position
+        try:
+            made = step(node, draft)
+        except Unconvertible as reason:
+            self.refuse(node, reason)
+            return []
+        if made is None:
+            return []
+        news = made.outputs if isinstance(made, Node) else made
+        pairs = zip(node.outputs, [news] if isinstance(news, Value) else news, strict=False)
+        with rewriter.edit(rule, node) as build:
+            build.nodes, build.constants = draft.nodes, draft.constants
+            build.ancestors = draft.ancestors
+            for old, new in pairs:
+                if old.name:
+                    rewriter.replace(old, new)
+                    # A Gradient node finds the value by its name, which the new one inherits.
+                    new.pinned, old.pinned = new.pinned or old.pinned, False
+        inner = [each for top in draft.nodes for graph in top.subgraphs for each in graph.walk()]
+        self.origins |= dict.fromkeys((*draft.nodes, *inner), origin)
+        return [*draft.nodes, *inner]
 
 
 def _route(model: Model, source: int, target: int) -> Iterator[tuple[int, dict[str, Step]]]:
@@ -54,37 +101,13 @@ def _route(model: Model, source: int, target: int) -> Iterator[tuple[int, dict[s
 
 
 def _omit_new_defaults(node: Node, build: Builder) -> Node | None:
-    names = idle_attributes(node, build.opset + 1)
-    return build.like(node, None, **dict.fromkeys(names)) if names else None
+    return revised(node, build, **dict.fromkeys(idle_attributes(node, build.opset + 1)))
 
 
-def _set_opset(rewriter: Rewriter, version: int) -> None:
-    if rewriter.model.opset == version:
-        return
-    with rewriter.edit_header("set_opset", "ai.onnx"):
-        imports = rewriter.model.header.opset_import
-        for entry in [e for e in imports if e.domain in ("", "ai.onnx")] or [imports.add()]:
-            entry.version = version
-
-
-def _take_step(rewriter: Rewriter, node: Node, step: Step, refusals: Refusals) -> None:
-    if not node.alive or node in refusals:
-        return
-    with rewriter.edit("convert_opset", node) as build:
-        build.opset = rewriter.model.opset
-        try:
-            made = step(node, build)
-        except Unconvertible as reason:
-            refusals[node] = str(reason)
-            return
-        if made is None:
-            return
-        news = [made] if isinstance(made, Value) else made.outputs
-        for old, new in zip(node.outputs, news, strict=False):
-            if old.name:
-                rewriter.replace(old, new)
-                # A Gradient node finds the value by its name, which the new one inherits.
-                new.pinned, old.pinned = old.pinned, False
+def _set_opset(model: Model, version: int) -> None:
+    imports = model.header.opset_import
+    for entry in [e for e in imports if e.domain in ("", "ai.onnx")] or [imports.add()]:
+        entry.version = version
 
 
 def _require_valid(node: Node, source: int, target: int) -> None:

@@ -7,29 +7,49 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.ir import dtypes, facts
+from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
-from graphopt.ir.kernels import OPEN_END
-from graphopt.ir.tensor import Array
+from graphopt.passes.opset import layout, pooling, resizing
+from graphopt.passes.opset.schemas import schema_of
+from graphopt.passes.opset.spelling.attention import PADS_SHORT_MASKS, has_whole_mask
+from graphopt.passes.opset.spelling.norms import WEIGHTS_PER_CHANNEL
 from graphopt.passes.opset.steps import (
     Steps,
-    Unconvertible,
     attribute,
+    constant_ints,
     is_last_that_counts,
     known,
     rebuilt,
     require,
+    revised,
 )
-from graphopt.passes.opset.upward import (
-    GRID_MODES,
-    HAMMING_BEFORE_29,
-    batched_scan,
-    dropout,
-    windows_that_fit,
-)
+from graphopt.passes.opset.upward import GRID_MODES, HAMMING_BEFORE_29, batched_scan, dropout
 
-STEPS = Steps({(9, "Scan"): batched_scan, (10, "Dropout"): dropout})
+STEPS = Steps(layout.DOWN | pooling.DOWN | resizing.DOWN)
+STEPS.update({(9, "Scan"): batched_scan, (10, "Dropout"): dropout})
+
+_WINDOWS_OF_ATTENTION = 25
+_EPSILON_OF_MEAN_VARIANCE = 29
+
+
+def is_lost(node: Node, source: int, target: int) -> bool:
+    """Whether the target opset can't say what this node does, so that it must be spelled out."""
+    if node.op != node.op_type or schema_of(node.op, source) is None:
+        return False
+    if schema_of(node.op, target) is None:
+        return node.op not in ("Resize", "ScatterElements")  # these had other names
+    if node.op == "GroupNormalization":
+        return target < WEIGHTS_PER_CHANNEL  # onnx has withdrawn the older one
+    if node.op == "MeanVarianceNormalization":
+        return target < _EPSILON_OF_MEAN_VARIANCE <= source  # onnxruntime's kernel adds none
+    if node.op != "Attention":
+        return False
+    if target < _WINDOWS_OF_ATTENTION <= source:
+        # onnxruntime's kernel begins below, and reads masks in its own way.
+        windows = {node.attrs.get(f"{side}_window_size", -1) == -1 for side in ("left", "right")}
+        return windows != {True} or bool(node.input(3) or node.input(6))
+    return target < PADS_SHORT_MASKS <= source and bool(node.input(6) or not has_whole_mask(node))
 
 
 @STEPS.at(8, "Max", "Min", "Sum", "Mean")
@@ -45,17 +65,6 @@ def constant_of_floats(node: Node, build: Builder) -> Value | None:
     return None if tensor is None or tensor.dtype in dtypes.FLOATS else build.constant(tensor)
 
 
-@STEPS.at(9, "Upsample")
-def scales_to_attribute(node: Node, build: Builder) -> Node:
-    return build.like(node, scales=_constant(node.inputs[1], "scales").tolist())
-
-
-@STEPS.at(10, "Resize")
-def to_upsample(node: Node, build: Builder) -> Value:
-    require((_constant(node.inputs[1], "scales") >= 1).all(), "it shrinks from opset 10 on")
-    return rebuilt(node, build, "Upsample")
-
-
 @STEPS.at(10, "Slice")
 def bounds_to_attributes(node: Node, build: Builder) -> Node:
     require(all(step == 1 for step in _ints(node, "steps") or ()), "it has steps from opset 10 on")
@@ -65,17 +74,7 @@ def bounds_to_attributes(node: Node, build: Builder) -> Node:
 
 @STEPS.at(10, "TopK")
 def count_to_attribute(node: Node, build: Builder) -> Node:
-    return build.like(node, k=_constant(node.inputs[1], "k").item())
-
-
-@STEPS.at(10, "MaxPool")
-@STEPS.at(18, "LpPool")
-@STEPS.at(19, "AveragePool")
-def without_dilations(node: Node, build: Builder) -> Node | None:
-    windows_that_fit(node, build)
-    return (
-        build.like(node, dilations=None) if set(attribute(node, "dilations", ())) == {1} else None
-    )
+    return build.like(node, k=constant_ints(node.inputs[1], "k")[0])
 
 
 @STEPS.at(
@@ -93,12 +92,12 @@ def axes_from_the_front(node: Node, build: Builder) -> Node | None:
 
 
 @STEPS.at(11, "Clip")
-def limits_to_attributes(node: Node, build: Builder) -> Node:
+def limits_to_attributes(node: Node, build: Builder) -> Node | None:
     dtype = node.inputs[0].dtype
     require(dtype == dtypes.FLOAT, "its bounds are of the type float before opset 11")
     low, high = _number(node, "min"), _number(node, "max")
     require(low is None or high is None or low <= high, "its bounds cross")
-    return build.like(node, min=low, max=high)
+    return revised(node, build, min=low, max=high)
 
 
 @STEPS.at(11, "Pad")
@@ -117,23 +116,6 @@ def with_bias(node: Node, build: Builder) -> Node | None:
     return build.like(node, [*node.inputs[:2], zero])
 
 
-@STEPS.at(11, "Resize")
-def resize_without_modes(node: Node, build: Builder) -> Value:
-    mode, grid = (
-        attribute(node, "mode", "nearest"),
-        attribute(node, "coordinate_transformation_mode"),
-    )
-    require(mode != "cubic" and grid == "asymmetric", "its modes came with opset 11")
-    require(not node.input(3), "it takes sizes from opset 11 on")
-    scales = node.inputs[2]
-    if mode == "nearest":
-        factors = _constant(scales, "scales").tolist()
-        needed = {"floor" if factor > 1 else "ceil" for factor in factors if factor != 1}
-        require(needed <= {attribute(node, "nearest_mode")}, "its rounding came with opset 11")
-    others = dict.fromkeys(node.attrs.keys() - {"mode"})
-    return rebuilt(node, build, node.op, [node.inputs[0], scales], **others)
-
-
 @STEPS.at(11, "ScatterElements")
 def to_scatter(node: Node, build: Builder) -> Value:
     return rebuilt(node, build, "Scatter")
@@ -148,64 +130,47 @@ def constant_as_tensor(node: Node, build: Builder) -> Value | None:
 
 
 @STEPS.at(12, "Dropout")
-def dropout_for_inference(node: Node, build: Builder) -> Value:
+def dropout_for_inference(node: Node, build: Builder) -> Value | None:
     training = node.input(2)
     require(training is None or training.scalar is False, "it trains from opset 12 on")
     require(not any(mask.uses for mask in node.outputs[1:]), "its mask differs before opset 12")
+    if len(node.inputs) == 1 and not node.attrs:
+        return None
     return rebuilt(node, build, node.op, node.inputs[:1], seed=None, ratio=_number(node, "ratio"))
 
 
 @STEPS.at(13, "Squeeze", "Unsqueeze", "ReduceSum")
 @STEPS.at(18, *(op for op in facts.REDUCTIONS if op != "ReduceSum"))
-def axes_to_attribute(node: Node, build: Builder) -> Node:
+def axes_to_attribute(node: Node, build: Builder) -> Node | None:
     axes = _ints(node, "axes")
-    require(axes or not attribute(node, "noop_with_empty_axes"), "it reduces no axis")
+    if not axes and attribute(node, "noop_with_empty_axes"):
+        # It may still square each element or the like, as it does along an axis of size 1.
+        single = build.Unsqueeze(node.inputs[0], axes=[0])
+        return build.like(node, [single], axes=[0], keepdims=0, noop_with_empty_axes=None)
     require(axes != () or node.op in facts.REDUCTIONS, "its list of axes is empty")
-    return build.like(node, axes=axes or None, noop_with_empty_axes=None)
+    return revised(node, build, axes=axes or None, noop_with_empty_axes=None)
 
 
 @STEPS.at(13, "Split")
-def sizes_to_attribute(node: Node, build: Builder) -> Node:
-    return build.like(node, split=_ints(node, "split") or None)
+def sizes_to_attribute(node: Node, build: Builder) -> Node | None:
+    return revised(node, build, split=_ints(node, "split") or None)
 
 
 @STEPS.at(13, *facts.SOFTMAXES)
-def softmax_of_last_axis(node: Node, build: Builder) -> Node | Value:
+def softmax_of_last_axis(node: Node, build: Builder) -> Node | Value | None:
     data, axis = node.inputs[0], attribute(node, "axis", -1)
     if is_last_that_counts(data, axis):
-        return build.like(node, axis=axis)
+        return revised(node, build, axis=axis)
     swap = list(range(known(data.rank, "rank")))
     swap[axis], swap[-1] = swap[-1], swap[axis]
     last = build.like(node, [build.Transpose(data, perm=swap)], axis=-1)
     return build.Transpose(last.output, perm=swap)
 
 
-@STEPS.at(13, "Resize")
-def with_placeholders(node: Node, build: Builder) -> Node:
-    roi, scales = (node.input(place) or np.empty(0, np.float32) for place in (1, 2))
-    return build.like(node, [node.inputs[0], roi, scales, node.input(3)])
-
-
 @STEPS.at(13, "QuantizeLinear", "DequantizeLinear")
-def one_scale(node: Node, build: Builder) -> Node:
+def one_scale(node: Node, build: Builder) -> Node | None:
     require(node.inputs[1].shape in ((), (1,)), "it has a scale for each channel from opset 13 on")
-    return build.like(node, axis=None)
-
-
-@STEPS.at(14, "Reshape")
-def without_allowzero(node: Node, build: Builder) -> Node | None:
-    if not attribute(node, "allowzero"):
-        return None
-    require(_constant(node.inputs[1], "shape").all(), "it takes a size of 0 from opset 14 on")
-    return build.like(node, allowzero=None)
-
-
-@STEPS.at(15, "Shape")
-def whole_shape(node: Node, build: Builder) -> Value | None:
-    start, end = attribute(node, "start", 0), attribute(node, "end", OPEN_END[1])
-    if (start, end) == (0, OPEN_END[1]):
-        return None
-    return build.Slice(build.Shape(node.inputs[0]), starts=[start], ends=[end])
+    return revised(node, build, axis=None)
 
 
 @STEPS.at(16, "RoiAlign")
@@ -215,29 +180,18 @@ def unshifted_pixels(node: Node, build: Builder) -> Node:
     return build.like(node, coordinate_transformation_mode=None)
 
 
-@STEPS.at(18, "Split")
-def without_num_outputs(node: Node, build: Builder) -> Node | None:
-    """The last part could not be shorter, unless the sizes were given."""
-    count, shape = attribute(node, "num_outputs"), node.inputs[0].shape
-    if count is None:
-        return None
-    size = shape and shape[attribute(node, "axis", 0)]
-    if not isinstance(size, int):
-        raise Unconvertible("it may split unevenly")
-    part = -(-size // count)
-    sizes = [part] * (count - 1) + [size - part * (count - 1)]
-    return build.like(node, num_outputs=None, split=sizes if size % count else None)
-
-
 @STEPS.at(18, "ScatterElements", "ScatterND")
 def older_reductions(node: Node, _build: Builder) -> None:
     require(attribute(node, "reduction") not in ("max", "min"), "its reduction came with opset 18")
 
 
-@STEPS.at(19, "Pad", "Resize")
-def older_modes(node: Node, _build: Builder) -> None:
-    modes = {attribute(node, "mode"), attribute(node, "coordinate_transformation_mode")}
-    require(not modes & {"wrap", "half_pixel_symmetric"}, "its mode came with opset 19")
+@STEPS.at(20, "ReduceMax", "ReduceMin")
+def truth_as_numbers(node: Node, build: Builder) -> Value | None:
+    if node.inputs[0].dtype != dtypes.BOOL:
+        return None
+    numbers = build.Cast(node.inputs[0], to=dtypes.INT32)
+    reduced = build.like(node, [numbers, *node.inputs[1:]])
+    return build.Greater(reduced.output, np.int32(0))
 
 
 @STEPS.at(20, "DFT")
@@ -247,36 +201,29 @@ def axis_to_attribute(node: Node, build: Builder) -> Node:
 
 
 @STEPS.at(20, "GridSample")
-def sample_images(node: Node, build: Builder) -> Node:
+def sample_images(node: Node, build: Builder) -> Node | None:
     require(4 in (value.rank for value in node.inputs), "it took images alone before opset 20")
     mode, older = attribute(node, "mode"), {new: old for old, new in GRID_MODES.items()}
-    return build.like(node, mode=older.get(mode, mode))
+    return revised(node, build, mode=older.get(mode, mode))
 
 
-@STEPS.at(21, "GroupNormalization")
-def weights_per_group(_node: Node, _build: Builder) -> None:
-    raise Unconvertible("it has weights for each channel from opset 21 on")
+@STEPS.at(21, "QuantizeLinear")
+def type_from_zero_point(node: Node, build: Builder) -> Node | None:
+    dtype = attribute(node, "output_dtype")
+    if not dtype:
+        return None
+    data, scale = node.inputs[:2]
+    zero = node.input(2)
+    if zero is None:
+        require(dtype in dtypes.INTEGERS, "its type came with a later opset")
+        zero = build.constant(np.zeros(known(dims.static(scale.shape), "scale's shape")), dtype)
+    return build.like(node, [data, scale, zero], output_dtype=None)
 
 
-@STEPS.at(22, "MaxPool", "AveragePool")
-def windows_on_data(node: Node, _build: Builder) -> None:
-    """Before, a window that starts in the padding counted toward the output's size."""
-    kernel = attribute(node, "kernel_shape")
-    strides, dilations = (attribute(node, name, 1) for name in ("strides", "dilations"))
-    ends = np.array(attribute(node, "pads", ())[len(kernel) :] or 0)
-    on_data = (ends + strides <= (np.array(kernel) - 1) * dilations + 1).all()
-    require(on_data or not attribute(node, "ceil_mode"), "a window may start in its padding")
-
-
-@STEPS.at(24, "Attention")
-@STEPS.at(25, "Attention")
-def whole_mask(node: Node, _build: Builder) -> None:
-    if (mask := node.input(3)) is not None:
-        past = node.input(4)
-        keys = known(node.inputs[1].shape, "shape")[-2] + (
-            known(past.shape, "shape")[2] if past else 0
-        )
-        require(known(mask.shape, "shape")[-1:] == (keys,), "its mask may be shorter than its keys")
+@STEPS.at(23, "DequantizeLinear")
+def type_from_scale(node: Node, build: Builder) -> Node | None:
+    is_implied = attribute(node, "output_dtype") == node.inputs[1].dtype
+    return revised(node, build, output_dtype=None) if is_implied else None
 
 
 @STEPS.at(28, "Mod")
@@ -297,14 +244,9 @@ def fixed_coefficients(node: Node, build: Builder) -> Node:
     return build.like(node, alpha=None, beta=None)
 
 
-def _constant(value: Value, name: str) -> Array:
-    array: Array = known(value.array, name)
-    return array
-
-
 def _ints(node: Node, name: str) -> tuple[int, ...] | None:
     given = attribute(node, name) or facts.argument(node, name)
-    return tuple(_constant(given, name).ravel().tolist()) if isinstance(given, Value) else given
+    return constant_ints(given, name) if isinstance(given, Value) else given
 
 
 def _number(node: Node, name: str) -> Any:

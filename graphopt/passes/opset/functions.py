@@ -1,6 +1,6 @@
 """Converts the bodies of local functions."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -9,6 +9,7 @@ from graphopt.ir.graph import Graph, Model
 from graphopt.ir.proto import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import Writer
+from graphopt.passes.opset import ir_version
 from graphopt.passes.opset.conversion import Refusals, convert_graphs
 from graphopt.passes.simplify.functions import (
     Key,
@@ -21,11 +22,15 @@ from graphopt.passes.simplify.functions import (
 
 
 def convert_functions(rewriter: Rewriter, target: int) -> Refusals:
-    """A body that can't be converted without its caller's attributes or types is inlined."""
+    """A body is inlined if it can't be converted without its caller's attributes or types, or if
+    the IR version of the target opset can't hold it."""
     model, refusals = rewriter.model, Refusals()
     converted: dict[Key, FunctionProto] = {}
     stuck: dict[Key, Refusals] = {}
+    too_new: list[Key] = []
     for function in model.header.functions:
+        if ir_version.for_function(function) > ir_version.for_opset(target):
+            too_new.append(_key_of(function))
         body = _as_model(function, model)
         if body.opset in (0, target):
             continue
@@ -35,7 +40,9 @@ def convert_functions(rewriter: Rewriter, target: int) -> Refusals:
             stuck[_key_of(function)] = found
         else:
             converted[_key_of(function)] = _as_function(body, function)
-    inlined = _inline_all(rewriter, _with_callers(model, stuck)) if stuck else set()
+    inlined = _inline_all(
+        rewriter, _with_callers(model, {*stuck, *too_new}) or _with_callers(model, stuck)
+    )
     for index, function in reversed(list(enumerate(model.header.functions))):
         key = _key_of(function)
         if key in inlined:
@@ -82,14 +89,14 @@ def _as_function(body: Model, original: FunctionProto) -> FunctionProto:
     return function
 
 
-def _with_callers(model: Model, keys: Iterable[Key]) -> dict[Key, FunctionProto]:
+def _with_callers(model: Model, keys: Container[Key]) -> dict[Key, FunctionProto]:
     """These functions and all that call them, callers first. Empty if they can't be inlined."""
     functions = {_key_of(function): function for function in model.header.functions}
     callers: dict[Key, list[Key]] = {key: [] for key in functions}
     for key, function in functions.items():
         for node in all_nodes(function.node):
             callers.get(call_key(node), []).append(key)
-    needed = list(keys)
+    needed = [key for key in functions if key in keys]
     for key in needed:
         needed += [each for each in dict.fromkeys(callers[key]) if each not in needed]
     if not all(same_opsets(functions[key], model) for key in needed):

@@ -15,13 +15,6 @@ if TYPE_CHECKING:
 # The steps cover each change to an operator between these two opsets.
 OLDEST, NEWEST = 7, 29
 
-# The first opset of each IR version.
-_IR_VERSIONS = {9: 4, 10: 5, 11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13, 28: 14}
-
-
-def ir_version_for(opset: int) -> int:
-    return max((version for first, version in _IR_VERSIONS.items() if first <= opset), default=3)
-
 
 @cache
 def schema_of(op: str, opset: int) -> "OpSchema | None":

@@ -1,11 +1,13 @@
 """A step takes one node across one version at which its operator changed."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+from graphopt.ir import dims, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.proto import AttributeProto
+from graphopt.ir.tensor import Array
 
 
 class Unconvertible(Exception):
@@ -13,14 +15,15 @@ class Unconvertible(Exception):
 
 
 # Gives what takes the node's place, in the builder's opset; None if the node is right as it is.
-Step = Callable[[Node, Builder], Node | Value | None]
+Step = Callable[[Node, Builder], Node | Value | Sequence[Value] | None]
+_Step = TypeVar("_Step", bound=Step)
 
 
 class Steps(dict[tuple[int, str], Step]):
     """By the version of a change, and the operator."""
 
-    def at(self, version: int, *ops: str) -> Callable[[Step], Step]:
-        def register(step: Step) -> Step:
+    def at(self, version: int, *ops: str) -> Callable[[_Step], _Step]:
+        def register(step: _Step) -> _Step:
             self.update({(version, op): step for op in ops})
             return step
 
@@ -44,8 +47,25 @@ def attribute(node: Node, name: str, default: Any = None) -> Any:
     return given
 
 
+def constant(value: Value, what: str) -> Array:
+    array: Array = known(value.array, what)
+    return array
+
+
+def constant_ints(value: Value, what: str) -> tuple[int, ...]:
+    """Nothing has been folded yet, so this also takes what shape analysis has worked out."""
+    proved = None if value.elements is None else dims.static(value.elements.flat)
+    return tuple(constant(value, what).ravel().tolist()) if proved is None else proved
+
+
 def has_more_outputs(node: Node) -> bool:
     return any(value.name for value in node.outputs[1:])
+
+
+def revised(node: Node, build: Builder, **changes: Any) -> Node | None:
+    """As `build.like`, but None if the node has these arguments already."""
+    same = all(facts.argument(node, name) == given for name, given in changes.items())
+    return None if same else build.like(node, None, **changes)
 
 
 def rebuilt(

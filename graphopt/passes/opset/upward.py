@@ -8,6 +8,7 @@ import numpy as np
 from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
+from graphopt.passes.opset import pooling
 from graphopt.passes.opset.steps import (
     Steps,
     Unconvertible,
@@ -16,10 +17,11 @@ from graphopt.passes.opset.steps import (
     is_last_that_counts,
     rebuilt,
     require,
+    revised,
 )
-from graphopt.passes.reshaping import reshaped
+from graphopt.passes.reshaping import shaped_like
 
-STEPS = Steps()
+STEPS = Steps(pooling.UP)
 
 # If the conversion goes on, these steps wait for the next opset. There Resize is told how to
 # round, which Upsample alone knows without its scales, and Reshape can give a size of 0.
@@ -49,7 +51,7 @@ def drop_spatial(node: Node, build: Builder) -> Node | Value | None:
     require(not has_more_outputs(node), "it trains with spatial=0")
     data, *weights = node.inputs
     flat = [build.Flatten(data), *(build.Reshape(each, shape=[-1]) for each in weights)]
-    return _shaped_like(data, rebuilt(node, build, node.op, flat, spatial=None), build)
+    return shaped_like(build, rebuilt(node, build, node.op, flat, spatial=None), data)
 
 
 @STEPS.at(9, "Scan")
@@ -59,10 +61,12 @@ def batched_scan(_node: Node, _build: Builder) -> None:
 
 @STEPS.at(10, "Dropout")
 @STEPS.at(12, "Dropout")
-def dropout(node: Node, build: Builder) -> Value:
+def dropout(node: Node, build: Builder) -> Value | None:
     mask_is_used = any(mask.uses or mask.pinned for mask in node.outputs[1:])
     require(not mask_is_used, "its mask differs between these opsets")
-    return rebuilt(node, build, node.op, ratio=attribute(node, "ratio"))
+    ratio = attribute(node, "ratio")
+    is_right = len(node.outputs) == 1 and (ratio is None or build.opset < 12)
+    return None if is_right else rebuilt(node, build, node.op, ratio=ratio)
 
 
 @STEPS.at(10, "Upsample")
@@ -90,10 +94,12 @@ def resize_with_modes(node: Node, build: Builder) -> Value:
 
 
 @STEPS.at(11, "Clip")
-def clip_bounds(node: Node, build: Builder) -> Node:
+def clip_bounds(node: Node, build: Builder) -> Node | None:
     """An omitted bound was that of float32, and becomes that of the data's type."""
     dtype = node.inputs[0].dtype
     require(dtype, "the type of its data is not known")
+    if dtype == dtypes.FLOAT and not node.attrs:
+        return None
     low, high = (None, None) if dtype == dtypes.FLOAT else (-_FLOAT_MAX, _FLOAT_MAX)
     with np.errstate(over="ignore"):
         return build.like(node, min=attribute(node, "min", low), max=attribute(node, "max", high))
@@ -119,7 +125,7 @@ def softmax_of_one_axis(node: Node, build: Builder) -> Node | Value | None:
     if is_last_that_counts(data, axis):
         return None if "axis" in node.attrs else build.like(node, axis=axis)
     rows = build.like(node, [build.Flatten(data, axis=axis)], axis=-1)
-    return _shaped_like(data, rows.output, build)
+    return shaped_like(build, rows.output, data)
 
 
 @STEPS.at(13, "Resize")
@@ -153,19 +159,6 @@ def count_outputs(node: Node, build: Builder) -> Node | None:
     return None if node.input(1) else build.like(node, num_outputs=len(node.outputs))
 
 
-@STEPS.at(19, "AveragePool")
-def windows_that_fit(node: Node, _build: Builder) -> None:
-    """onnxruntime takes a window that is larger than its input, and its divisor changed here."""
-    shape, kernel = node.inputs[0].shape, attribute(node, "kernel_shape")
-    pads = attribute(node, "pads") or (0,) * 2 * len(kernel)
-    is_padded = attribute(node, "auto_pad", "").startswith("SAME")
-    if shape is None or is_padded or not attribute(node, "count_include_pad"):
-        return
-    for size, window, *ends in zip(shape[2:], kernel, pads, pads[len(kernel) :], strict=False):
-        fits = not isinstance(size, int) or size + sum(ends) >= window
-        require(fits or attribute(node, "ceil_mode"), "its window is larger than its input")
-
-
 @STEPS.at(20, "DFT")
 def keep_default_axis(node: Node, build: Builder) -> Node:
     return build.like(node, axis=attribute(node, "axis", 1))
@@ -190,12 +183,13 @@ def weights_per_channel(node: Node, build: Builder) -> Node:
     return build.like(node, inputs, stash_type=precision)
 
 
+@STEPS.at(25, "Attention")
+def heads_from_shape(node: Node, build: Builder) -> Node | None:
+    """Inputs that have an axis of heads may no longer come with their number."""
+    has_axis = node.inputs[0].rank == 4
+    return revised(node, build, q_num_heads=None, kv_num_heads=None) if has_axis else None
+
+
 @STEPS.at(29, "HammingWindow")
 def keep_coefficients(node: Node, build: Builder) -> Node:
     return build.like(node, None, **HAMMING_BEFORE_29)
-
-
-def _shaped_like(original: Value, rows: Value, build: Builder) -> Value:
-    if (direct := reshaped(build, rows, original.shape)) is not None:
-        return direct
-    return build.Reshape(rows, build.Shape(original), allowzero=1 if build.opset >= 14 else None)

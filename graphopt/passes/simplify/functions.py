@@ -4,6 +4,7 @@ from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator
 
 from graphopt.ir import facts
+from graphopt.ir.builder import Builder
 from graphopt.ir.from_proto import Reader, Scope
 from graphopt.ir.graph import ABSENT, Model, Node
 from graphopt.ir.proto import AttributeProto, FunctionProto, NodeProto
@@ -58,7 +59,17 @@ def _inline_one_level(rewriter: Rewriter) -> None:
 
 
 def inline_call(rewriter: Rewriter, call: Node, function: FunctionProto) -> None:
-    model, message = rewriter.model, NodeProto()
+    with rewriter.edit("inline_function", call) as build:
+        scope = copy_body(build, call, function)
+        for old, name in zip(call.outputs, function.output, strict=False):
+            if old.uses:
+                rewriter.replace(old, scope[name])
+        rewriter.release(*call.outputs)
+
+
+def copy_body(build: Builder, call: Node, function: FunctionProto) -> Scope:
+    """Adds the function's nodes beside the call. Returns their values, by the body's names."""
+    model, message = build.model, NodeProto()
     Writer(model).node(call, message)
     given = {each.name: each for each in (*function.attribute_proto, *message.attribute)}
     body = FunctionProto(node=function.node)
@@ -67,20 +78,16 @@ def inline_call(rewriter: Rewriter, call: Node, function: FunctionProto) -> None
     scope: Scope = dict.fromkeys(function.input, ABSENT) | dict(
         zip(function.input, call.inputs, strict=False)
     )
-    with rewriter.edit("inline_function", call) as build:
-        inner: Scope = {}
-        made = Reader(model).nodes(call.graph, body.node, ChainMap(inner, scope))
-        for node in made:
-            node.position = call.position
-            node.name = node.name and call.name and f"{call.name}/{node.name}"
-        for value in inner.values():
-            if model.names[value.name] > 1:
-                value.name = model.fresh_name(value.name)
-        build.nodes += made
-        for old, name in zip(call.outputs, function.output, strict=False):
-            if old.uses:
-                rewriter.replace(old, inner.get(name) or scope[name])
-        rewriter.release(*call.outputs)
+    inner: Scope = {}
+    made = Reader(model).nodes(call.graph, body.node, ChainMap(inner, scope))
+    for node in made:
+        node.position = call.position
+        node.name = node.name and call.name and f"{call.name}/{node.name}"
+    for value in inner.values():
+        if model.names[value.name] > 1:
+            value.name = model.fresh_name(value.name)
+    build.nodes += made
+    return ChainMap(inner, scope)
 
 
 def _bind_attributes(node: NodeProto, given: dict[str, AttributeProto]) -> None:

@@ -1,22 +1,15 @@
 """`--opset`, up and down, across each kind of change."""
 
 import numpy as np
-import onnx
 import pytest
 
 from graphopt import GraphoptError, optimize
-from tests.harness import assert_equivalent, ops, optimized, parse, sketch
+from graphopt.ir.log import Log
+from tests.harness import ops, optimized, parse, sketch
+from tests.passes.opset.converting import converted
 
 X, IMAGE = "float[N,3,4] x", "float[1,2,4,5] x"
 SCALES = "[1.0, 1.0, 0.6, 1.7]"
-
-
-def converted(model, target, feeds=()):
-    result = optimized(model, opset=target, passes=[])
-    assert result.opset_import[0].version == target
-    onnx.checker.check_model(result, full_check=True)
-    assert_equivalent(model, result, feeds)
-    return result
 
 
 @pytest.mark.parametrize(
@@ -59,6 +52,18 @@ def converted(model, target, feeds=()):
             "y = GroupNormalization<num_groups=2>(x, [1.0, 2.0], [3.0, 4.0])",
         ),
         (22, 17, IMAGE, "y = AveragePool<kernel_shape=[2,2], dilations=[1,1]>(x)"),
+        (18, 13, X, "y, b = Split<num_outputs=2>(x)"),
+        (18, 13, "float[7] x", "a, b, y = Split<num_outputs=3>(x)"),
+        (18, 9, X, "y = Pad(x, [1, 0, 2, 3], 2.0, [-1, 1])"),
+        (19, 13, X, 'y = Pad<mode="wrap">(x, [1, 0, 2, 3], , [-1, 1])'),
+        (18, 13, X, "y = ReduceSumSquare<noop_with_empty_axes=1>(x)"),
+        (18, 11, X, "y = ReduceSum<noop_with_empty_axes=1>(x)"),
+        (18, 13, X, "a = Concat<axis=0>([1], [2]) y = ReduceMean(x, a)"),
+        (20, 13, "bool[N,3] x", "y = ReduceMin(x, [1])"),
+        (23, 13, "int8[N] x", "y = DequantizeLinear<output_dtype=1>(x, 0.1)"),
+        (21, 13, X, "y = QuantizeLinear<output_dtype=3>(x, 0.1)"),
+        (18, 13, IMAGE, "y = Resize<axes=[3, 2]>(x, , [1.7, 0.6])"),
+        (18, 11, IMAGE, 'y = Resize<axes=[-1], mode="linear">(x, , , [7])'),
     ],
 )
 def test_the_answers_stay_the_same(source, target, inputs, body):
@@ -80,10 +85,11 @@ def test_subgraphs_and_functions_are_converted():
 @pytest.mark.parametrize(
     ("source", "target", "body", "named"),
     [
-        (20, 17, "y = Gelu(x)", "Gelu at 'y'"),
-        (19, 18, 'y = Pad<mode="wrap">(x, [0, 1, 0, 0, 0, 0])', "its mode came with opset 19"),
+        (26, 17, "y = CumProd(x, 1)", "CumProd at 'y'"),
+        (20, 8, "y = Gelu(x)", "Gelu at 'y' .it needs Erf"),
+        (19, 18, 'y = Pad<mode="wrap">(x, [0, 1, -1, 0, 0, 0])', "wraps and crops"),
         (13, 9, "y = Slice(x, [0], [4], [2], [2])", "steps"),
-        (18, 13, "a, y = Split<num_outputs=2>(x)", "may split unevenly"),
+        (18, 11, "a, y = Split<num_outputs=2>(x)", "Split at 'a'"),
         (18, 99, "y = Neg(x)", "choose from"),
     ],
 )
@@ -96,3 +102,57 @@ def test_it_stops_where_onnxruntime_has_no_kernel():
     result = optimize(sketch(X, "y = RandomUniformLike(x)"), opset=23, verify=False)
     assert (result.model.opset_import[0].version, ops(result.model)) == (21, ["RandomUniformLike"])
     assert "RandomUniformLike" in result.report.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "asked", "reached", "body"),
+    [(23, 25, 24, "y = Attention(x, x, x)"), (18, 28, 27, "y = ReduceLogSumExp(x)")],
+)
+def test_it_stops_where_a_definition_would_replace_the_kernel(source, asked, reached, body):
+    result = optimize(sketch(IMAGE, body, opset=source), opset=asked, verify=False)
+    assert result.model.opset_import[0].version == reached
+    assert f"opset {reached}, not {asked}" in result.report.warnings[0]
+
+
+@pytest.mark.parametrize(("opset", "fused"), [(24, True), (25, False)])
+def test_attention_is_fused_only_where_it_has_a_kernel(opset, fused):
+    body = "k = Transpose<perm=[0,1,3,2]>(x) s = MatMul(x, k) w = Softmax(s) y = MatMul(w, x)"
+    assert ("Attention" in ops(optimized(sketch(IMAGE, body), opset=opset))) == fused
+
+
+@pytest.mark.parametrize(("source", "target"), [(18, 19), (19, 18)])
+@pytest.mark.parametrize("pads", ["[0,0,0,0]", "[0,0,1,0]"])
+def test_a_window_larger_than_its_input_keeps_its_divisor(source, target, pads):
+    pool = f"AveragePool<kernel_shape=[3,2], strides=[3,2], pads={pads}, count_include_pad=1>"
+    model = parse(f"g (float[1,1,H,W] x) => (float[1,1,A,B] y) {{ y = {pool}(x) }}", source)
+    sizes = (1, 1), (2, 5), (7, 1), (6, 4)
+    converted(model, target, [{"x": np.ones((1, 1, *size), "f")} for size in sizes])
+
+
+@pytest.mark.parametrize("shape", [[2, 0, 3], [0, 0, 3], [3, 0, 0], [0, 0, 0], [5, 1, 0]])
+def test_a_size_of_0_stays_one(shape):
+    text = "g (float[A,B] x, int64[3] s) => (float[C,D,E] y) { y = Reshape<allowzero=1>(x, s) }"
+    feeds = [((0, 4), shape), ((3, 0), shape), ((3, 4), [2, -1, 3])]
+    converted(parse(text), 13, [{"x": np.ones(x, "f"), "s": np.array(s)} for x, s in feeds])
+    fixed = sketch("float[0,4] x", f"y = Reshape<allowzero=1>(x, {shape})")
+    converted(fixed, 13)
+
+
+@pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("grid", ["half_pixel", "asymmetric", "align_corners"])
+def test_an_aspect_ratio_is_kept(policy, mode, grid):
+    modes = f'mode="{mode}", coordinate_transformation_mode="{grid}"'
+    body = f'y = Resize<axes=[2,3], keep_aspect_ratio_policy="{policy}", {modes}>(x, , , [7, 8])'
+    rng, sizes = np.random.default_rng(0), [(3, 5), (5, 3), (20, 13), (9, 31), (7, 8), (7, 2)]
+    feeds = [{"x": rng.normal(size=(1, 2, *size)).astype("f")} for size in sizes]
+    converted(sketch("float[1,2,H,W] x", body), 13, feeds)
+
+
+@pytest.mark.parametrize(("source", "target"), [(11, 23), (23, 9)])
+def test_a_step_that_changes_nothing_logs_nothing(source, target):
+    body = """a = ReduceMean(x) b = Squeeze(a) c = Clip(b) d = Dropout(c) e = Add(x, d)
+        f = Softmax<axis=2>(e) y = AveragePool<kernel_shape=[2], strides=[2]>(f)"""
+    log = Log()
+    optimized(sketch(X, body, opset=source), log, opset=target, passes=[])
+    assert [edit.rule for edit in log.edits] == ["set_opset", "set_ir_version"]
