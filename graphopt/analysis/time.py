@@ -148,10 +148,11 @@ def _convolution(estimate: Estimate, node: Node) -> float:
     if not runs_in_blocks(node, speeds):
         is_pointwise = math.prod((*weight[2:], *node.attrs.get("strides", ()))) == 1
         windows = 0 if is_pointwise else work * groups / weight[0]
-        return work * speeds.multiply_add + windows * speeds.unfolding + around
+        product = work * speeds.multiply_add * speeds.unfolded_slowdown
+        return product + windows * speeds.unfolding + around
     if groups > 1 and weight[1] == 1:
         return work * speeds.depthwise_multiply_add + around
-    filled = -(-weight[0] // speeds.channel_block) * speeds.channel_block
+    filled = groups * speeds.channels_paid_for(max(weight[0] // groups, 1))
     return work * filled / weight[0] * speeds.multiply_add + around
 
 
@@ -161,12 +162,7 @@ def runs_in_blocks(convolution: Node, speeds: Speeds) -> bool:
         return False
     if len(weight.shape) not in speeds.blocked_ranks:
         return False
-    outputs, inputs = weight.shape[:2]
-    if groups == 1:
-        return inputs < speeds.channel_block or inputs % speeds.channel_multiple == 0
-    if inputs == 1 and outputs == groups:
-        return outputs % speeds.channel_multiple == 0
-    return inputs % speeds.channel_block == outputs // groups % speeds.channel_block == 0
+    return speeds.has_blocks_for(weight.shape[0], weight.shape[1], groups)
 
 
 @kernel("ConvTranspose")

@@ -28,4 +28,20 @@ class Speeds:
     channel_block: int = 1
     channel_multiple: int = 1  # which the channels of a blocked convolution's input must be
     depthwise_multiply_add: float = 0.05  # in blocks
+    blocks_at_once: int = 1  # of output channels, in one pass over the input
+    least_blocks: float = 1  # a pass with fewer takes as long as one with so many
     unfolding: float = 0  # an element of a window
+    unfolded_slowdown: float = 1  # of the product that follows
+
+    def has_blocks_for(self, outputs: int, inputs: int, groups: int) -> bool:
+        """Whether a convolution's channels suit the blocks. `inputs` are those of one group."""
+        if groups <= 1:
+            return inputs < self.channel_block or inputs % self.channel_multiple == 0
+        if inputs == 1 and outputs == groups:
+            return outputs % self.channel_multiple == 0
+        return inputs % self.channel_block == outputs // groups % self.channel_block == 0
+
+    def channels_paid_for(self, outputs: int) -> float:
+        passes, rest = divmod(-(-outputs // self.channel_block), self.blocks_at_once)
+        blocks = passes * self.blocks_at_once + (rest and max(rest, self.least_blocks))
+        return blocks * self.channel_block

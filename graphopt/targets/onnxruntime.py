@@ -37,7 +37,10 @@ _SPEEDS = Speeds(
     blocked_ranks=frozenset({4}),
     channel_block=8,
     channel_multiple=4,
+    blocks_at_once=4,
+    least_blocks=2.7,
     unfolding=0.3,
+    unfolded_slowdown=1.2,
 )
 
 ONNXRUNTIME = Target(
