@@ -1,6 +1,6 @@
 """Makes nodes and constants, in the spelling of the model's opset."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.constants: list[Value] = []
         self.ancestors: dict[Node, Node] = {}  # a new node -> the one whose name it may inherit
+        self.memo: dict[Hashable, Any] = {}  # what rules work out once in a sweep over the model
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[0].isupper():

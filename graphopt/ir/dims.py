@@ -170,6 +170,11 @@ def is_sized(dim: Dim) -> bool:
     )
 
 
+def add_up(sizes: Iterable[Dim]) -> Dim:
+    """As `sum`, but in one step, however many symbols there are."""
+    return _sum(term for size in sizes for term in terms(size).items())
+
+
 def volume(shape: Iterable[Dim]) -> Dim:
     total: Dim = 1
     for dim in shape:
@@ -280,15 +285,13 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return b if at_least(b, a) else _combine(Kind.MAXIMUM, _operands(Kind.MAXIMUM, a, b))
 
 
-def broadcast(a: Dim, b: Dim) -> Dim:
-    """The size that two sizes broadcast to, given that they do."""
-    if a == b or b == 1:
-        return a
-    if a == 1:
-        return b
-    if isinstance(a, int) or isinstance(b, int):
-        return a if isinstance(a, int) else b
-    sizes = _operands(Kind.BROADCAST, a, b)
+def broadcast(*given: Dim) -> Dim:
+    """The size that these sizes broadcast to, given that they do."""
+    distinct = [size for size in dict.fromkeys(given) if size != 1]
+    fixed = [size for size in distinct if isinstance(size, int)]
+    if fixed or len(distinct) <= 1:
+        return (fixed or distinct or [1])[0]
+    sizes = _operands(Kind.BROADCAST, *distinct)
     return _combine(Kind.BROADCAST, {size for size in sizes if not _caps(size, sizes)})
 
 

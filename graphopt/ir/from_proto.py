@@ -98,13 +98,12 @@ class Reader:
             value.declared = info
             graph.inputs.append(value)
         self._initializers(graph, proto, scope)
+        inputs = set(graph.inputs)
         for sparse in proto.sparse_initializer:
             name = sparse.values.name
-            given = scope.get(name)
-            listed = given is not None and given in graph.inputs
-            graph.sparse[scope[name] if listed else self._define(Value(name, graph), scope)] = (
-                sparse
-            )
+            listed = scope.get(name) in inputs
+            value = scope[name] if listed else self._define(Value(name, graph), scope)
+            graph.sparse[value] = sparse
         self.nodes(graph, proto.node, scope)
         for info in proto.value_info:
             described = scope.get(info.name)

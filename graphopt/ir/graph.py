@@ -22,6 +22,7 @@ from graphopt.ir.proto import (
 from graphopt.ir.tensor import Array, Tensor
 
 _SINK = "graphopt.Outputs"
+WIDE = 32  # operands from which going through all of them for the sake of one is too slow
 
 
 class Value:
@@ -111,6 +112,8 @@ class Node:
     """One operator. Outside the default domain, `op` starts with the domain: `vendor.Relu`."""
 
     __slots__ = (
+        "_last_used",
+        "_places",
         "alive",
         "attrs",
         "domain",
@@ -142,13 +145,16 @@ class Node:
         self.suspect = False  # it must fail or is malformed, so rules leave it alone
         self.source: NodeProto | None = None  # the message that it was read from
         self.notes: NodeProto | None = None  # the message with its doc string and metadata
-        self.subgraphs: tuple[Graph, ...] = ()
+        self._places: dict[Value, list[int]] | None = None  # made when first asked for
+        self._last_used = 0  # the place of the output that was last found in use
+        subgraphs: list[Graph] = []
         for attr in attrs.values():
             for item in attr if isinstance(attr, tuple) else (attr,):
                 if not isinstance(item, Graph):
                     break
-                self.subgraphs += (item,)
+                subgraphs.append(item)
                 item.owner, item.parent = self, graph
+        self.subgraphs = tuple(subgraphs)
 
     def __repr__(self) -> str:
         return f"Node({self.op} -> {', '.join(value.name for value in self.outputs)})"
@@ -168,23 +174,56 @@ class Node:
 
     @property
     def is_unused(self) -> bool:
-        return not any(value.uses or value.pinned for value in self.outputs)
+        # Going on from the last find keeps it cheap to ask each time that an output loses a user.
+        outputs = self.outputs
+        for step in range(len(outputs)):
+            place = (self._last_used + step) % len(outputs)
+            if outputs[place].uses or outputs[place].pinned:
+                self._last_used = place
+                return False
+        return True
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.inputs) + len(self.outputs) >= WIDE
 
     def input(self, index: int) -> Value | None:
         given = index < len(self.inputs) and self.inputs[index] is not ABSENT
         return self.inputs[index] if given else None
 
     def connect(self, inputs: Iterable[Value]) -> None:
-        """Set all inputs. This is the one place that keeps `uses` right."""
+        """Set all inputs. This and `substitute` are what keeps `uses` right."""
         for value in self.inputs:
             if value is not ABSENT:
                 value.uses[self] -= 1
                 if not value.uses[self]:
                     del value.uses[self]
-        self.inputs = list(inputs)
+        self.inputs, self._places = list(inputs), None
         for value in self.inputs:
             if value is not ABSENT:
                 value.uses[self] = value.uses.get(self, 0) + 1
+
+    def places(self, value: Value) -> list[int]:
+        """Which of the inputs `value` is."""
+        if self._places is None:
+            self._places = {}
+            for place, given in enumerate(self.inputs):
+                self._places.setdefault(given, []).append(place)
+        return self._places.get(value, [])
+
+    def substitute(self, old: Value, new: Value) -> None:
+        """Read `new` wherever `old` is read."""
+        if not self.is_wide or old is new:
+            self.connect([new if value is old else value for value in self.inputs])
+            return
+        moved = self.places(old)
+        assert self._places is not None
+        for place in moved:
+            self.inputs[place] = new
+        self._places.setdefault(new, []).extend(self._places.pop(old))
+        del old.uses[self]
+        if new is not ABSENT:
+            new.uses[self] = new.uses.get(self, 0) + len(moved)
 
     def add_output(self, name: str) -> Value:
         value = Value(name, self.graph)

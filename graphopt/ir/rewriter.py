@@ -17,6 +17,7 @@ from graphopt.ir.target import SPECIFICATION, Target
 from graphopt.ir.tensor import LARGE
 
 _EDITS_PER_NODE = 16  # far more than rules need; this stops ones that undo each other
+_LAST = 1 << 62  # a position behind all nodes
 _CROWD = 8  # the users of a value are looked at again when it loses one, up to this many
 
 
@@ -68,6 +69,7 @@ class Rewriter:
                 by_op[op] = [rule for rule in usable if op in rule.ops or not rule.ops]
             return by_op[op]
 
+        self._build.memo.clear()
         serial = count()
         work = [(n.position, next(serial), n) for n in self.model.walk() if rules_for(n.op)]
         heapq.heapify(work)
@@ -91,7 +93,9 @@ class Rewriter:
             for other in touched:
                 if other not in waiting and not other.is_sink:
                     waiting.add(other)
-                    heapq.heappush(work, (other.position, next(serial), other))
+                    # A wide node waits to the end, or each edit next to it would cost its width.
+                    turn = _LAST if other.is_wide else other.position
+                    heapq.heappush(work, (turn, next(serial), other))
 
     def protect(self, weight: Value) -> None:
         weight.protected = self.protects = True
@@ -133,6 +137,11 @@ class Rewriter:
         self._loose += node.inputs
         node.connect(inputs)
         self._rewired.append(node)
+
+    def substitute(self, node: Node, old: Value, new: Value) -> None:
+        """As `set_inputs`, for one of the inputs."""
+        self._remember(node)
+        self._redirect(old, new, [node])
 
     def move(self, item: Node | Value, graph: Graph) -> None:
         """Lift a node or an initializer out of a subgraph, under names that are its alone."""
@@ -184,12 +193,11 @@ class Rewriter:
         return {old: new for old, new in result.items() if self._is_change(old, new)}
 
     def _consumes_protected(self, node: Node, result: Mapping[Value, Value]) -> bool:
-        if any(value.protected for value in freed_by(result)[1] if value not in result.values()):
+        news = set(result.values())
+        if any(value.protected for value in freed_by(result)[1] if value not in news):
             return True
         reads = any(value.protected for value in node.inputs)
-        return reads and any(
-            new.tensor is not None and not new.protected for new in result.values()
-        )
+        return reads and any(new.tensor is not None and not new.protected for new in news)
 
     def _price(self, rule: Rule, node: Node, pairs: Mapping[Value, Value]) -> int | None:
         """By how many bytes the edit grows the file; None if it is not to be made."""
@@ -236,7 +244,7 @@ class Rewriter:
 
     def _redirect(self, old: Value, new: Value, users: Sequence[Node]) -> None:
         for user in users:
-            user.connect([new if value is old else value for value in user.inputs])
+            user.substitute(old, new)
         self._rewired += users
         self._loose += (old, new)
 
@@ -262,11 +270,12 @@ class Rewriter:
         made = {*build.constants, *(value for node in build.nodes for value in node.outputs)}
         self._loose += [*build.constants, *(v for node in build.nodes for v in node.outputs)]
         self._sweep(self._loose)
+        built = set(build.nodes)
         for old, new, was_output in self._replaced:
             if was_output or (new in made and not new.is_output):
                 made.discard(new)
                 self._pass_name_on(old, new)
-                if new.producer in build.nodes and old.producer is not None:
+                if new.producer in built and old.producer is not None:
                     build.ancestors.setdefault(new.producer, old.producer)
         heirs: set[Node] = set()
         for node, ancestor in build.ancestors.items():
@@ -296,7 +305,7 @@ class Rewriter:
             elif node.alive and node.is_unused:
                 self._remember(node)
                 del node.graph.nodes[node]
-                nested = [each for graph in node.subgraphs for each in graph.graphs()]
+                nested = {each: None for graph in node.subgraphs for each in graph.graphs()}
                 for gone in (node, *(n for graph in nested for n in (*graph.nodes, graph.sink))):
                     loose += [given for given in gone.inputs if given.graph not in nested]
                     gone.connect(())

@@ -91,7 +91,9 @@ class OrtSession(Session):
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             # Reuse trusts declared shapes, and what is watched changes which buffers it takes.
             options.enable_mem_reuse = False
-            options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+            options.enable_mem_pattern = False
+            # Folding opens one session after another, and malloc would keep what each one frees.
+            options.enable_cpu_mem_arena = mode is Mode.REPRODUCIBLE
             options.add_session_config_entry("session.disable_prepacking", "1")
         return options, ["CPUExecutionProvider"]
 

@@ -58,17 +58,14 @@ def unknown_sizes(value: Value) -> Sizes | None:
 
 
 def broadcast_shapes(shapes: Iterable[Shape | None]) -> Shape | None:
-    result: Shape = ()
-    for shape in shapes:
-        if shape is None:
-            return None
-        if not result or shape == result:
-            result = shape
-        elif shape:
-            rank = max(len(shape), len(result))
-            pairs = zip(padded(result, rank), padded(shape, rank), strict=True)
-            result = tuple(_broadcast(a, b) for a, b in pairs)
-    return result
+    distinct = dict.fromkeys(shapes)
+    known = [shape for shape in distinct if shape]
+    if None in distinct:
+        return None
+    if len(known) <= 1:
+        return known[0] if known else ()
+    rank = max(map(len, known))
+    return tuple(map(_broadcast, zip(*(padded(shape, rank) for shape in known), strict=True)))
 
 
 def padded(shape: Shape, rank: int) -> Shape:
@@ -76,7 +73,7 @@ def padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
-def _broadcast(a: Dim, b: Dim) -> Dim:
-    if isinstance(a, int) and isinstance(b, int) and a != b and 1 not in (a, b):
+def _broadcast(sizes: tuple[Dim, ...]) -> Dim:
+    if len({size for size in sizes if isinstance(size, int) and size != 1}) > 1:
         raise Impossible
-    return dims.broadcast(a, b)
+    return dims.broadcast(*sizes)

@@ -190,7 +190,7 @@ def concat(node: Node, _: Analysis) -> Type:
         if filled is None and not complete:
             return Type(dtype)
         sizes = list(filled or sizes)
-    sizes[axis] = sum(shape[axis] for shape in shapes) if complete else None
+    sizes[axis] = dims.add_up(shape[axis] for shape in shapes) if complete else None
     return Type(dtype, sizes)
 
 

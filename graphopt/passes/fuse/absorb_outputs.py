@@ -75,7 +75,7 @@ class _Absorber:
     def take(self, wanted: Affine, reach: int = _REACH) -> Value | None:
         ops = (*LAYERS, *facts.VIEWS, *_HOMOGENEOUS, "Transpose", "Split", "Add", "Mul")
         node = wanted.source.only_made_by(*ops)
-        if node is None or not reach:
+        if node is None or not reach or node.is_wide:  # it would be built anew for each output
             return None
         if node.op in LAYERS:
             return self._into_layer(node, wanted)

@@ -73,4 +73,4 @@ class Lifter:
 def substitute(rewriter: Rewriter, old: Value, new: Value) -> None:
     """Have the users of `old` read `new`. Unlike `replace`, this passes on no name or shape."""
     for user in list(old.uses):
-        rewriter.set_inputs(user, [new if value is old else value for value in user.inputs])
+        rewriter.substitute(user, old, new)

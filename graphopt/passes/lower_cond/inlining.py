@@ -41,7 +41,7 @@ class Inliner:
         if choice is None or not self.rewriter.allows(choice[0], node):
             return False
         rule, branch = choice
-        lifted = list(branch.nodes)
+        lifted = dict(branch.nodes)
         with self.rewriter.edit(rule, node):
             self.lifter.lift_all(branch)
             for old, new in zip(node.outputs, list(branch.outputs), strict=True):

@@ -1,31 +1,38 @@
 """Moves what both branches of an If compute out of it: to before it, or to after it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Hashable
 
 from graphopt.ir import facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.shapes.common import Type
 from graphopt.ir.target import Fusion, Target
 from graphopt.ir.tensor import Tensor
 from graphopt.passes.lower_cond.branches import Lifter, branches, substitute
+
+_SAMPLE = 64  # bytes
 
 
 def hoist_shared_nodes(node: Node, lifter: Lifter) -> None:
     """Whichever branch is taken runs such a node, so it may as well run first."""
     rewriter = lifter.rewriter
     then, otherwise = branches(node)
+    alike: dict[Hashable, list[Node]] = defaultdict(list)
+    for other in filter(_is_movable, otherwise.nodes):
+        alike[_outline(other)].append(other)
     for mine in list(then.nodes):
         if not mine.alive or not _is_movable(mine):
             continue
         if any(value.graph is then and value.tensor is None for value in mine.inputs):
             continue
-        outer = next((v for v in mine.inputs if v.tensor is None and v is not ABSENT), None)
-        if outer is None:
+        outers = [v for v in mine.inputs if v.tensor is None and v is not ABSENT]
+        if not outers:
             continue
         # Many Ifs may read one value, and a branch may be long.
-        pool: Collection[Node] = min(outer.uses, otherwise.nodes, key=len)
-        rivals = [other for other in pool if other.graph is otherwise and other in outer.uses]
+        pools: list[Collection[Node]] = [alike[_outline(mine)], *(v.uses for v in outers)]
+        rivals = (other for other in min(pools, key=len) if other in otherwise.nodes)
         twin = next((other for other in rivals if _computes_the_same(mine, other)), None)
         if twin is None or not rewriter.allows("hoist_shared_node", mine):
             continue
@@ -41,25 +48,26 @@ def forward_shared_outputs(node: Node, lifter: Lifter) -> None:
     """An output that is the same either way, or that nothing reads, leaves the If."""
     rewriter = lifter.rewriter
     then, otherwise = branches(node)
-    for old in list(node.outputs):
-        if not node.alive:
-            return
-        index = node.outputs.index(old)
+    for index, old in enumerate(node.outputs):
+        if not old.uses:
+            continue
         a, b = (_behind_copies(side.outputs[index]) for side in (then, otherwise))
-        shared = _holds_the_same(a, b)
-        if (shared or not old.uses) and rewriter.allows("drop_if_output", old):
+        if _holds_the_same(a, b) and rewriter.allows("drop_if_output", old):
             with rewriter.edit("drop_if_output", old):
-                if old.uses:
-                    if a.graph is then:
-                        lifter.lift(a.producer or a)
-                    rewriter.replace(old, a)
-                _drop_output(node, index, rewriter)
+                if a.graph is then:
+                    lifter.lift(a.producer or a)
+                rewriter.replace(old, a)
+    idle = [old for old in node.outputs if not old.uses and rewriter.allows("drop_if_output", old)]
+    if node.alive and idle:
+        with rewriter.edit("drop_if_output", idle[0]):
+            _drop_outputs(node, set(idle), rewriter)
 
 
 def sink_shared_nodes(node: Node, lifter: Lifter) -> None:
     """If(c, f(a), f(b)) -> f(If(c, a, b))"""
     index = 0
-    while node.alive and index < len(node.outputs):
+    # Each step goes through all the outputs, which is too slow for very many.
+    while node.alive and not node.is_wide and index < len(node.outputs):
         index = 0 if _sink(node, index, lifter) else index + 1
 
 
@@ -85,13 +93,16 @@ def _sink(node: Node, index: int, lifter: Lifter) -> bool:
         rewriter.set_inputs(node, node.inputs)
         for a, b in fresh:
             results[a, b] = node.add_output(rewriter.model.fresh_name(old.name))
+            sizes = [
+                x if x == y else None for x, y in zip(a.shape or (), b.shape or (), strict=True)
+            ]
+            rewriter.analysis.settle(results[a, b], Type(a.dtype, sizes))
             rewriter.set_inputs(then.sink, [*then.outputs, a])
             rewriter.set_inputs(otherwise.sink, [*otherwise.outputs, b])
-        rewriter.analysis.infer(node)
         _lift_constants(mine, lifter)
         after = build.like(mine, [results[a, b] if (a, b) in differing else a for a, b in inputs])
         rewriter.replace(old, after.output)
-        _drop_output(node, index, rewriter)
+        _drop_outputs(node, {old}, rewriter)
     lifter.name_apart(after)
     return True
 
@@ -121,14 +132,15 @@ def _can_leave(a: Value, b: Value, node: Node) -> bool:
     return fixed[0] == fixed[1]
 
 
-def _drop_output(node: Node, index: int, rewriter: Rewriter) -> None:
+def _drop_outputs(node: Node, dropped: set[Value], rewriter: Rewriter) -> None:
     rewriter.set_inputs(node, node.inputs)
-    if len(node.outputs) == 1:
-        rewriter.release(node.output)
-        return
-    node.outputs.pop(index).producer = None
-    for side in branches(node):
-        rewriter.set_inputs(side.sink, [*side.outputs[:index], *side.outputs[index + 1 :]])
+    kept = [index for index, value in enumerate(node.outputs) if value not in dropped]
+    if kept:
+        node.outputs = [node.outputs[index] for index in kept]
+        for value in dropped:
+            value.producer = None
+        for side in branches(node):
+            rewriter.set_inputs(side.sink, [side.outputs[index] for index in kept])
     rewriter.release(*node.outputs)
 
 
@@ -157,6 +169,11 @@ def _computes_the_same(a: Node, b: Node) -> bool:
 
 def _same_operator(a: Node, b: Node) -> bool:
     return _signature(a) == _signature(b)
+
+
+def _outline(node: Node) -> Hashable:
+    """Equal for nodes that compute the same, and found without reading whole weights."""
+    return _signature(node), *(v.tensor and v.tensor.head(_SAMPLE) for v in node.inputs)
 
 
 def _signature(node: Node) -> tuple[Hashable, ...]:

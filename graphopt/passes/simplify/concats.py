@@ -74,14 +74,24 @@ def cancel_concat(node: Node, _build: Builder) -> list[Value] | None:
 
 
 @rule("Slice")
-def pick_part(node: Node, _build: Builder) -> Value | None:
+def pick_part(node: Node, build: Builder) -> Value | None:
     """Slice(Concat(a, b)) -> a, where it cuts out just that."""
     concat = node.inputs[0].made_by("Concat")
-    cuts, lengths = concat and cuts_of(node), concat and dims.static(_lengths(concat))
-    if concat is None or not cuts or not lengths or list(cuts) != [_axis(concat, concat.output)]:
+    cuts = concat and cuts_of(node)
+    if concat is None or not cuts or list(cuts) != [_axis(concat, concat.output)]:
         return None
-    picked = slice_range(sum(lengths), *next(iter(cuts.values())))
-    for part, length, end in zip(concat.inputs, lengths, accumulate(lengths), strict=True):
-        if picked == range(end - length, end):
-            return part
-    return None
+    key = _spans, concat  # each of thousands of parts may have its Slice
+    if key not in build.memo:
+        build.memo[key] = _spans(concat)
+    total, places = build.memo[key]
+    place = places.get(slice_range(total, *next(iter(cuts.values()))))
+    return None if place is None else concat.inputs[place]
+
+
+def _spans(concat: Node) -> tuple[int, dict[range, int]]:
+    """The length of the whole, and the place of the part that fills each stretch of it."""
+    lengths = dims.static(_lengths(concat)) or ()
+    places: dict[range, int] = {}
+    for place, (length, end) in enumerate(zip(lengths, accumulate(lengths), strict=True)):
+        places.setdefault(range(end - length, end), place)
+    return sum(lengths), places

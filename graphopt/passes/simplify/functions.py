@@ -39,12 +39,12 @@ def _inline_one_level(rewriter: Rewriter) -> None:
         if not facts.traits(node.op) and not node.subgraphs:
             calls.setdefault(called_by(node), []).append(node)
     nested = Counter(call_key(n) for f in model.header.functions for n in all_nodes(f.node))
-    total = len(nodes)
+    total, opsets = len(nodes), model.opsets
     for function in model.header.functions:
         key = function.domain, function.name, function.overload
         sites = calls.get(key, [])
         # A function that another one calls waits for that one. This also leaves recursion alone.
-        if not sites or nested[key] or not same_opsets(function, model):
+        if not sites or nested[key] or not _fits_imports(function, opsets):
             continue
         saved = sum(site.source.ByteSize() for site in sites if site.source is not None)
         growth = max(0, (len(sites) - 1) * function.ByteSize() - saved)
@@ -114,7 +114,11 @@ def _drop_uncalled(rewriter: Rewriter) -> None:
 
 def same_opsets(function: FunctionProto, model: Model) -> bool:
     """Whether each node of the body means the same under the model's imports."""
-    own, outer = {each.domain: each.version for each in function.opset_import}, model.opsets
+    return _fits_imports(function, model.opsets)
+
+
+def _fits_imports(function: FunctionProto, outer: dict[str, int]) -> bool:
+    own = {each.domain: each.version for each in function.opset_import}
     for node in all_nodes(function.node):
         versions = own.get(node.domain), outer.get(node.domain)
         if versions[0] != versions[1] and not _same_schema(node, *versions):

@@ -1,7 +1,7 @@
-"""Folds the rest of the constant nodes in onnxruntime, all in one session."""
+"""Folds the rest of the constant nodes in onnxruntime, a batch of bounded size at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Model, Node, Value
-from graphopt.ir.needs import needed_nodes
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.rules import rule
@@ -19,18 +18,52 @@ from graphopt.passes.simplify.folding import overflows_half, result_bytes
 from graphopt.runtimes import Mode, Openable, OrtSession, Refused
 
 _MAX_BYTES = 64 << 20  # of one node's inputs and outputs
-_MAX_BATCH_BYTES = 512 << 20
+_MAX_BATCH_BYTES = 256 << 20  # of all that one session may hold at once
+_COPIES = 3  # of a constant on its way there: in the message, serialized, and in the runtime
 _MAX_WORK = 1 << 34  # multiplications of one node, by a generous estimate
 _LINEAR = Trait.ELEMENTWISE | Trait.MOVES_DATA | Trait.REDUCES
 
 
 def fold_in_runtime(rewriter: Rewriter) -> None:
-    batch = _constant_nodes(rewriter.model)
-    wanted = [node for node in batch if _affordable(node, rewriter)]
-    if not wanted:
-        return
-    needed = needed_nodes(value for node in wanted for value in node.outputs)
-    results = _evaluate(rewriter.model, [node for node in batch if node in needed], wanted)
+    batch: dict[Node, None] = {}
+    wanted: list[Node] = []
+    spent = 0
+    for node in _constant_nodes(rewriter.model):
+        if not node.alive or not _affordable(node, rewriter):
+            continue
+        steps, size = _steps_to(node, batch)
+        if size <= _MAX_BATCH_BYTES < spent + size:
+            _fold(rewriter, batch, wanted)
+            batch, wanted, spent = {}, [], 0
+            steps, size = _steps_to(node, batch)
+        if size <= _MAX_BATCH_BYTES:
+            batch |= steps
+            wanted.append(node)
+            spent += size
+    if wanted:
+        _fold(rewriter, batch, wanted)
+
+
+def _steps_to(last: Node, batch: Container[Node]) -> tuple[dict[Node, None], int]:
+    """What must join the batch for this node to run, and its bytes. Gives up past the limit."""
+    steps: dict[Node, None] = {}
+    work, size = [last], 0
+    while work and size <= _MAX_BATCH_BYTES:
+        node = work.pop()
+        if node in steps or node in batch:
+            continue
+        steps[node] = None
+        size += sum(filter(None, _result_sizes(node)))
+        for value in dict.fromkeys(node.inputs):
+            if value.tensor is not None:
+                size += _COPIES * value.tensor.nbytes
+            elif value.producer is not None:
+                work.append(value.producer)
+    return steps, size
+
+
+def _fold(rewriter: Rewriter, batch: Iterable[Node], wanted: Sequence[Node]) -> None:
+    results = _evaluate(rewriter.model, sorted(batch, key=lambda node: node.position), wanted)
     if results is None:
         # One node spoiled the batch. Those that wait for no other can still go alone.
         results = {}
@@ -50,44 +83,44 @@ def fold_in_runtime(rewriter: Rewriter) -> None:
 
 def _constant_nodes(model: Model) -> list[Node]:
     """In an order in which they can run."""
-    batch: dict[Node, None] = {}
-    spent = 0
+    found: dict[Node, None] = {}
 
     def is_known(value: Value) -> bool:
-        return value.tensor is not None or value is ABSENT or value.producer in batch
+        return value.tensor is not None or value is ABSENT or value.producer in found
 
     for node in sorted(model.walk(), key=lambda node: node.position):
-        if node.inputs and all(map(is_known, node.inputs)):
-            size = _bytes_to_run(node)
-            if size is not None and spent + size <= _MAX_BATCH_BYTES:
-                batch[node] = None
-                spent += size
-    return list(batch)
+        if node.inputs and all(map(is_known, node.inputs)) and _may_run(node):
+            found[node] = None
+    return list(found)
 
 
-def _bytes_to_run(node: Node) -> int | None:
-    """None for a node that must not run here: not safe, not bounded, or not to be folded."""
+def _may_run(node: Node) -> bool:
+    """Not if it is unsafe, unbounded, or not to be folded."""
     traits = facts.traits(node.op)
     if node.suspect or node.subgraphs or Trait.DETERMINISTIC not in traits:
-        return None
+        return False
     if node.op == "Identity" or traits & (Trait.DEQUANTIZES | Trait.OPTIMIZER):
-        return None
+        return False
     if node.op in ("Div", "Mod") and node.output.dtype not in dtypes.FLOATS:
-        return None  # a zero divisor could end the process; numpy has done the others
-    if any(value.pinned for value in node.outputs):
-        return None
+        return False  # a zero divisor could end the process; numpy has done the others
+    if any(value.pinned for value in (*node.inputs, *node.outputs)):
+        return False
     given = [value for value in node.inputs if value is not ABSENT]
-    sizes = [v.tensor.nbytes if v.tensor is not None else result_bytes(v) for v in given]
-    results = [result_bytes(value) for value in node.outputs if value.name]
-    if Trait.SIZED_BY_DATA in traits and sizes[0] is not None:
-        results = [8 * sizes[0]]
+    sizes, results = list(map(_bytes_of, given)), _result_sizes(node)
     if None in sizes or None in results or sum(filter(None, sizes + results)) > _MAX_BYTES:
-        return None
+        return False
     counts = sorted(math.prod(dims.static(value.shape) or ()) for value in given)
-    window = math.prod(node.attrs.get("kernel_shape", ())) * (counts[-2:] or [1])[0]
-    if not traits & _LINEAR and sum(filter(None, results)) * window > _MAX_WORK:
-        return None
-    return sum(filter(None, sizes + results))
+    window: int = math.prod(node.attrs.get("kernel_shape", ())) * (counts[-2:] or [1])[0]
+    return bool(traits & _LINEAR) or sum(filter(None, results)) * window <= _MAX_WORK
+
+
+def _bytes_of(value: Value) -> int | None:
+    return result_bytes(value) if value.tensor is None else value.tensor.nbytes
+
+
+def _result_sizes(node: Node) -> list[int | None]:
+    data = _bytes_of(node.inputs[0]) if facts.has(node, Trait.SIZED_BY_DATA) else None
+    return [result_bytes(v) for v in node.outputs if v.name] if data is None else [8 * data]
 
 
 def _affordable(node: Node, rewriter: Rewriter) -> bool:
@@ -122,4 +155,5 @@ def _evaluate(
     except Refused:
         return None
     arrays = ((value, results[writer.renamed[value]]) for value in outputs)
-    return {v: a for v, a in arrays if isinstance(a, np.ndarray) and a.dtype.kind in "biuf"}
+    # A copy, since each result keeps all of the session's memory.
+    return {v: a.copy() for v, a in arrays if isinstance(a, np.ndarray) and a.dtype.kind in "biuf"}

@@ -55,8 +55,7 @@ class Copies:
                 elif user.op == "Shape" and user.graph is home and not user.output.pinned:
                     self.shape_readers.append(user)
                 else:
-                    places = (place for place, given in enumerate(user.inputs) if given is value)
-                    self.uses += [Use(value, user, place, home) for place in places]
+                    self.uses += [Use(value, user, place, home) for place in user.places(value)]
 
     @property
     def steps(self) -> list[Step]:
