@@ -99,6 +99,8 @@ _OPTIMIZERS = " ".join(f"{TRAINING_DOMAIN}.{name}" for name in ("Momentum", "Ada
 # give as many; each output merges theirs in row order. A side with no rows does not run.
 OWN_DOMAIN = "graphopt"
 ROWWISE_IF = f"{OWN_DOMAIN}.RowwiseIf"
+# The operators whose subgraphs are known to take and give their values by place alone.
+CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap", ROWWISE_IF})
 _PURE_ELEMENTWISE = Trait.DETERMINISTIC | Trait.ELEMENTWISE
 _GROUPS = (
     (_UNARY, _PURE_ELEMENTWISE | Trait.IN_PLACE),

@@ -11,6 +11,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.facts import GRADIENT
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Training, Value
 from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from graphopt.ir.references import pin_named_values, read_annotations
 from graphopt.ir.tensor import OWN_FILE, Span, Tensor
 
 Locate = Callable[[TensorProto], Span]
@@ -51,6 +52,7 @@ def model_from_proto(proto: ModelProto, locate: Locate = no_files) -> Model:
             training.initialization = reader.subgraph(info.initialization, None, {})
         model.training.append(training)
     model.sort()
+    pin_named_values(model)
     return model
 
 
@@ -92,7 +94,7 @@ class Reader:
 
     def fill(self, graph: Graph, proto: GraphProto, scope: Scope) -> None:
         lists = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
-        graph.notes = copy_without(proto, *lists)
+        graph.notes = copy_without(proto, *lists, "quantization_annotation")
         for info in proto.input:
             value = self._define(Value(info.name, graph), scope)
             value.declared = info
@@ -109,6 +111,7 @@ class Reader:
             described = scope.get(info.name)
             if described is not None and described.graph is graph and described.declared is None:
                 described.declared = info
+        read_annotations(proto, scope)
         graph.declared_outputs = {info.name: info for info in proto.output}
         graph.sink.connect([_look_up(info.name, scope, "an output") for info in proto.output])
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
@@ -25,10 +25,18 @@ _SINK = "graphopt.Outputs"
 WIDE = 32  # operands from which going through all of them for the sake of one is too slow
 
 
+class Annotation(NamedTuple):
+    """Says how a value is quantized."""
+
+    place: int  # among those of its graph
+    parameters: tuple[tuple[str, Value | str], ...]  # text is a name that the file lacks
+
+
 class Value:
     """A named result. Subgraphs use the values of enclosing graphs directly."""
 
     __slots__ = (
+        "annotations",
         "container",
         "declared",
         "default",
@@ -51,9 +59,10 @@ class Value:
         self.uses: dict[Node, int] = {}  # user -> how many of its inputs read this value
         self.tensor: Tensor | None = None  # set for constants alone
         self.default: Tensor | None = None  # of a variable, or an input that callers may leave out
-        self.pinned = False  # a Gradient node names it: no rule may replace it or look through it
+        self.pinned = False  # it is known by its name: no rule may replace it or look through it
         self.protected = False  # a weight that metadata names: no rule may fold it or make it go
         self.declared: ValueInfoProto | None = None  # what the file says; not to be trusted
+        self.annotations: tuple[Annotation, ...] = ()
         # What has been proved:
         self.dtype = dtype
         self.shape: Shape | None = None
@@ -252,7 +261,7 @@ class Graph:
         # The outputs are the inputs of this node, so that they count as uses.
         self.sink = Node(self, _SINK, {})
         self.declared_outputs: dict[str, ValueInfoProto] = {}
-        self.notes: GraphProto | None = None  # doc string, metadata, quantization annotations
+        self.notes: GraphProto | None = None  # doc string and metadata
 
     @property
     def outputs(self) -> Sequence[Value]:
@@ -326,6 +335,7 @@ class Model:
     training: list[Training] = field(default_factory=list)
     weight_files: frozenset[Path] = frozenset()  # if it came with any, it is written with one
     from_paddle: bool = False
+    scales: set[Value] = field(default_factory=set)  # pinned only because annotations name them
     names: Counter[str] = field(default_factory=Counter)  # values that ever had each name
     _suffixes: Counter[str] = field(default_factory=Counter)
 

@@ -290,6 +290,7 @@ class Rewriter:
 
     def _pass_name_on(self, old: Value, new: Value) -> None:
         new.name, new.declared = old.name, old.declared
+        new.annotations, old.annotations = old.annotations or new.annotations, ()
         if old in old.graph.initializers or (old.producer is not None and old.producer.alive):
             old.name, old.declared = self.model.fresh_name(old.name), None
 

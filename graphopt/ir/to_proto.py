@@ -17,6 +17,7 @@ from graphopt.ir.proto import (
     TypeProto,
     ValueInfoProto,
 )
+from graphopt.ir.references import is_foreign, update_sharding, write_annotations
 from graphopt.ir.tensor import LARGE, Tensor
 
 # Gives a large tensor's message its data, or says where the data is.
@@ -112,7 +113,7 @@ def _may_be_read_at_load(tensor: Tensor) -> bool:
 class Writer:
     def __init__(self, model: Model, place: Place = place_inline) -> None:
         self.model, self.place = model, place
-        self.visible: set[str] = set()
+        self.visible: dict[str, Value] = {}
         self.renamed: dict[Value, str] = {}
         self._suffixes: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
 
@@ -120,6 +121,7 @@ class Writer:
         if graph.notes is not None:
             proto.CopyFrom(graph.notes)
         proto.name = graph.name or "graph"
+        hidden = self._reserve(graph)
         for value in {**dict.fromkeys(graph.inputs), **graph.initializers, **graph.sparse}:
             self._define(value)
         for value in graph.inputs:
@@ -133,14 +135,40 @@ class Writer:
             proto.sparse_initializer.append(sparse)
             proto.sparse_initializer[-1].values.name = self._name(value)
         for node in graph.nodes:
+            aliases = self._alias_hidden_captures(node, proto) if node.subgraphs else {}
             self.node(node, proto.node.add())
+            self.renamed |= aliases
         self._outputs(graph, proto)
         inputs = set(graph.inputs)
         for value in graph.values():
             if value.declared is not None and value not in inputs:
                 self._describe(value, value.declared, proto.value_info.add())
+        write_annotations(graph, proto, self._visible_name)
         if graph is not self.model.graph:
-            self.visible.difference_update(map(self._name, graph.values()))
+            for value in graph.values():
+                self.visible.pop(self._name(value), None)
+            self.visible |= hidden
+
+    def _reserve(self, graph: Graph) -> dict[str, Value]:
+        """Keep the names of a foreign graph's interface. Returns the outer values they hide."""
+        own = _interface(graph)
+        hidden = {name: self.visible[name] for name in own if name in self.visible}
+        self.visible |= own
+        return hidden
+
+    def _alias_hidden_captures(self, node: Node, proto: GraphProto) -> dict[Value, str]:
+        """An outer value that such a name would hide is read through a copy.
+
+        Returns the names to go back to after the node.
+        """
+        names: dict[Value, str] = {}
+        for graph in filter(is_foreign, node.subgraphs):
+            own = _interface(graph)
+            for value in [v for v in graph.captures() if self._name(v) in own]:
+                names[value], alias = self._name(value), self._fresh_name(value.name)
+                proto.node.add(op_type="Identity", input=[names[value]], output=[alias])
+                self.renamed[value] = alias
+        return names
 
     def node(self, node: Node, proto: NodeProto) -> None:
         if node.notes is not None:
@@ -160,14 +188,17 @@ class Writer:
             proto.name = node.name
         proto.input.extend([self._name(value) for value in node.inputs])
         proto.output.extend([self._define(value) for value in node.outputs])
+        if proto.device_configurations:
+            update_sharding(node, proto)
 
     def _outputs(self, graph: Graph, proto: GraphProto) -> None:
         seen: set[Value] = set()
+        by_place = graph.owner is not None and not is_foreign(graph)
         for value in graph.outputs:
             info = proto.output.add()
             self._describe(value, graph.declared_outputs.get(value.name), info)
             # onnxruntime wants each output of a subgraph to be its own, and distinct.
-            if graph.owner is not None and (value.graph is not graph or value in seen):
+            if by_place and (value.graph is not graph or value in seen):
                 info.name = self._fresh_name(value.name)
                 proto.node.add(op_type="Identity", input=[self._name(value)], output=[info.name])
             seen.add(value)
@@ -182,13 +213,17 @@ class Writer:
     def _name(self, value: Value) -> str:
         return self.renamed.get(value, value.name)
 
+    def _visible_name(self, value: Value) -> str | None:
+        name = self._name(value)
+        return name if self.visible.get(name) is value else None
+
     def _define(self, value: Value) -> str:
         """An inner name that hides an outer one changes: a rule may have put that one to use."""
         name = self._name(value)
-        if name in self.visible:
+        if self.visible.get(name, value) is not value:
             name = self.renamed[value] = self._fresh_name(name)
         if name:
-            self.visible.add(name)
+            self.visible[name] = value
         return name
 
     def _fresh_name(self, stem: str) -> str:
@@ -233,6 +268,12 @@ class Writer:
             proto.type = AttributeProto.GRAPHS
             for graph in items:
                 self.graph(graph, proto.graphs.add())
+
+
+def _interface(graph: Graph) -> dict[str, Value]:
+    """The values of a subgraph that must keep their names."""
+    values = (*graph.inputs, *graph.outputs) if is_foreign(graph) else ()
+    return {value.name: value for value in values if value.graph is graph}
 
 
 def _holds_tensors(attribute: Any) -> bool:

@@ -86,6 +86,9 @@ def _as_function(body: Model, original: FunctionProto) -> FunctionProto:
         constant = function.node.add(op_type="Constant", output=[tensor.name])
         constant.attribute.add(name="value", type=AttributeProto.TENSOR, t=tensor)
     function.node.extend(message.node)
+    names = {*function.input, *(name for node in function.node for name in node.output)}
+    del function.value_info[:]
+    function.value_info.extend(info for info in original.value_info if info.name in names)
     return function
 
 

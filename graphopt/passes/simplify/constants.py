@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Graph, Model, Node, Value
+from graphopt.ir.references import home_of
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.rules import rule
 from graphopt.ir.tensor import LARGE, Tensor
@@ -33,25 +34,15 @@ def tidy_constants(rewriter: Rewriter) -> None:
 
 def _candidates(model: Model) -> Iterable[tuple[Hashable, Value, Tensor]]:
     """Each constant, with the scope in which it may be shared."""
-    # Other parts of the file know these by name.
-    named = {
-        name
-        for graph in model.graphs()
-        for note in (graph.notes.quantization_annotation if graph.notes else ())
-        for name in (
-            note.tensor_name,
-            *(entry.value for entry in note.quant_parameter_tensor_names),
-        )
-    }
-    for root in model.roots():
-        for graph in root.graphs():
-            for value in graph.initializers:
-                tensor = value.tensor
-                fixed = value.is_output or value.pinned or value.protected or value.name in named
-                if tensor is None or fixed:
-                    continue
-                # Runtimes infer shapes from a small constant only in the graph that holds it.
-                yield (root if tensor.nbytes >= LARGE else graph), value, tensor
+    for graph in model.graphs():
+        home = home_of(graph)
+        for value in graph.initializers:
+            tensor = value.tensor
+            if tensor is None or value.is_output or value.pinned or value.protected:
+                continue
+            # Runtimes infer shapes from a small constant only in the graph that holds it.
+            if not value.annotations:
+                yield (home if tensor.nbytes >= LARGE else graph), value, tensor
 
 
 def _equal_groups(candidates: Iterable[tuple[Hashable, Value, Tensor]]) -> list[list[Value]]:

@@ -1,9 +1,11 @@
 """Removes what the file came with and no output needs. Edits clean up after themselves."""
 
+from graphopt.ir.references import unpin_idle_scales
 from graphopt.ir.rewriter import Rewriter
 
 
 def remove_dead_code(rewriter: Rewriter) -> None:
+    unpin_idle_scales(rewriter.model)
     for graph in list(rewriter.model.graphs()):
         unused = [node for node in graph.nodes if node.is_unused and node.outputs]
         for node in unused:

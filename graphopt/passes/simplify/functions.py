@@ -8,6 +8,7 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.from_proto import Reader, Scope
 from graphopt.ir.graph import ABSENT, Model, Node
 from graphopt.ir.proto import AttributeProto, FunctionProto, NodeProto
+from graphopt.ir.references import relies_on_names
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import Writer
 
@@ -45,6 +46,8 @@ def _inline_one_level(rewriter: Rewriter) -> None:
         sites = calls.get(key, [])
         # A function that another one calls waits for that one. This also leaves recursion alone.
         if not sites or nested[key] or not _fits_imports(function, opsets):
+            continue
+        if any(map(relies_on_names, all_nodes(function.node))):
             continue
         saved = sum(site.source.ByteSize() for site in sites if site.source is not None)
         growth = max(0, (len(sites) - 1) * function.ByteSize() - saved)

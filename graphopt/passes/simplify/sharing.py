@@ -6,6 +6,7 @@ from graphopt.ir import facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.proto import AttributeProto
+from graphopt.ir.references import is_foreign
 from graphopt.ir.rules import Rule, rule
 from graphopt.ir.tensor import LARGE, Tensor
 
@@ -27,7 +28,7 @@ def sharing_rule() -> Rule:
             twin = seen.get((scope, key))
             if twin is not None and twin.alive and twin.position < node.position:
                 return twin.outputs
-            scope = scope.parent
+            scope = None if is_foreign(scope) else scope.parent
         seen[node.graph, key] = node
         return None
 
