@@ -100,12 +100,17 @@ class Tensor:
             flat = self.numpy().reshape(-1)
             step = _CHUNK // flat.itemsize
             yield from (flat[start : start + step].tobytes() for start in range(0, flat.size, step))
+        elif self.dtype == dtypes.STRING:
+            yield from (len(text).to_bytes(8, "little") + text for text in self.strings())
         else:
             from onnx import numpy_helper
 
-            message = numpy_helper.from_array(self.numpy())
-            yield message.raw_data
-            yield from (len(text).to_bytes(8, "little") + text for text in message.string_data)
+            yield numpy_helper.from_array(self.numpy()).raw_data
+
+    def strings(self) -> Iterator[bytes]:
+        """The elements of a tensor of strings, as a file holds them."""
+        for text in self.numpy().flat:
+            yield text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
 
     def head(self, length: int) -> bytes:
         """The first bytes, to tell most tensors apart without reading them."""
@@ -113,7 +118,7 @@ class Tensor:
             return next(self.span.chunks(length), b"")
         if self.dtype in dtypes.NATIVE:
             return self.numpy().flat[:length].tobytes()[:length]
-        return next(self.chunks())[:length]
+        return next(self.chunks(), b"")[:length]
 
     def digest(self) -> bytes:
         """A hash of the bytes, so 0.0 and -0.0 differ."""
@@ -144,6 +149,10 @@ class Tensor:
             if self.dtype in _TYPED_FIELDS:
                 numbers = getattr(source, _TYPED_FIELDS[self.dtype])
                 return np.fromiter(numbers, native, len(numbers)).reshape(self.shape)
+        if self.dtype == dtypes.STRING and source is not None:
+            # numpy's own strings drop a NUL at the end, and not all bytes are UTF-8.
+            texts = [text.decode(errors="surrogateescape") for text in source.string_data]
+            return np.array(texts, object).reshape(self.shape)
         from onnx import numpy_helper
 
         if span is not None or source is None:

@@ -94,8 +94,7 @@ def write_tensor(tensor: Tensor, message: TensorProto, place: Place = place_inli
         message.data_type = tensor.dtype
         message.dims.extend(tensor.shape)
     if tensor.dtype == dtypes.STRING:
-        items = tensor.numpy().flat
-        message.string_data.extend(t if isinstance(t, bytes) else t.encode() for t in items)
+        message.string_data.extend(tensor.strings())
     else:
         stays = tensor.nbytes < LARGE or _may_be_read_at_load(tensor)
         (place_inline if stays else place)(tensor, message)

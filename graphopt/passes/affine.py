@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Node, Value
@@ -12,6 +13,9 @@ from graphopt.passes.matching import either_order
 
 AFFINE_OPS = ("Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization")
 _MAX_ELEMENTS = 1 << 16  # a larger constant is a weight in its own right
+# Data lies near the shift that is taken from it. To scale or sum it first costs as many digits as
+# the shift has before the point, and each type can spare this much.
+_LARGEST_SHIFT = {dtypes.FLOAT16: 2**3, dtypes.FLOAT: 2**9, dtypes.DOUBLE: 2**30}
 
 
 class Affine(NamedTuple):
@@ -30,6 +34,11 @@ class Affine(NamedTuple):
         return bool(self.shift.any())
 
     @property
+    def is_exact(self) -> bool:
+        """Whether it only scales by powers of two, which moves no rounding."""
+        return not self.shifts and bool((abs(np.frexp(self.scale)[0]) == 0.5).all())
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(self.scale.shape, self.shift.shape)
 
@@ -43,7 +52,7 @@ def as_affine(node: Node | None) -> Affine | None:
         return None
     with np.errstate(all="ignore"):
         found = _normalization(node) if node.op == "BatchNormalization" else _arithmetic(node)
-    if found is None or found.source.pinned:
+    if found is None or found.source.pinned or found.source.dtype != node.output.dtype:
         return None
     return found if np.isfinite(found.scale).all() and np.isfinite(found.shift).all() else None
 
@@ -58,10 +67,24 @@ def composes(first: Affine, second: Affine) -> bool:
     factors = np.abs([*first.scale.flat, *second.scale.flat])
     if not ((factors > 2**-40) & (factors < 2**40)).all():
         return False
+    dtype, moved = first.source.dtype, first.shift * second.scale
+    far = is_far_shift(first.shift, first.scale, dtype) or is_far_term(moved, dtype)
+    if far and not second.is_exact:
+        return False
     # (x + 2**23) - 2**23 rounds x, and (x - 1) + 1e-10 keeps a result from being 0.
-    a, b = np.broadcast_arrays(first.shift * second.scale, second.shift)
+    a, b = np.broadcast_arrays(moved, second.shift)
     small, large = np.minimum(abs(a), abs(b)), np.maximum(abs(a), abs(b))
     return bool(((small == 0) | ((small * 1024 > large) & (abs(a + b) * 16 > large))).all())
+
+
+def is_far_shift(shift: ArrayLike, scale: ArrayLike, dtype: int) -> bool:
+    """Whether x * scale + shift may centre data that lies far from zero."""
+    return bool((np.abs(shift) > _LARGEST_SHIFT[dtype] * np.abs(scale)).any())
+
+
+def is_far_term(term: ArrayLike, dtype: int) -> bool:
+    """Whether a sum in which this term cancels leaves too few digits for a result near 1."""
+    return is_far_shift(term, 8, dtype)
 
 
 def narrowed(numbers: Array, dtype: int) -> Array | None:

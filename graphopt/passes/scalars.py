@@ -6,7 +6,7 @@ from typing import NamedTuple
 from graphopt.ir import dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
-from graphopt.passes.affine import AFFINE_OPS, as_affine
+from graphopt.passes.affine import AFFINE_OPS, as_affine, is_far_shift
 from graphopt.passes.matching import either_order
 
 _LONGEST_CHAIN = 5
@@ -48,6 +48,9 @@ def lines(value: Value) -> list[Line]:
         step = scalar_step(last.source.made_by(*AFFINE_OPS, "Cast"))
         # A cast to a narrower type rounds on purpose.
         if step is None or not dtypes.holds_every(last.source.dtype, step.source.dtype):
+            break
+        # So may a large shift that a later one takes back.
+        if last.shift and is_far_shift(step.shift, step.scale, step.source.dtype):
             break
         found.append(
             Line(step.source, last.scale * step.scale, last.scale * step.shift + last.shift)

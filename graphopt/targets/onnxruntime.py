@@ -64,8 +64,7 @@ ONNXRUNTIME = Target(
     ),
     refusals={
         "Attention": "an empty batch or sequence, and inputs that match only by broadcasting",
-        "GroupNormalization": "an empty batch or image",
-        "RotaryEmbedding": "an empty input",
+        "RotaryEmbedding": "an empty input, and one that matches its angles only by broadcasting",
     },
     crashes_on_empty_batch=frozenset(facts.ops_with(facts.Trait.RECURRENT)),
     crashes_on_empty_image=frozenset({"InstanceNormalization"}),

@@ -78,10 +78,15 @@ def symbolic_elements(node: Node) -> Array | None:
         return _map(_LOGIC[op], arrays)
     if op in _ARITHMETIC:
         return _map(lambda *given: _without_overflow(_ARITHMETIC[op], *given), arrays)
-    if op == "ReduceProd" and arrays[0].ndim == 1 and facts.ints(node, "axes", (0,)):
+    if op == "ReduceProd" and arrays[0].ndim == 1 and _reduces_vector(node):
         total = _without_overflow(lambda *given: dims.volume(given), *arrays[0])
         return np.full(dims.static(node.output.shape) or (), total, object)
     return None
+
+
+def _reduces_vector(node: Node) -> bool:
+    axes = facts.ints(node, "axes", ())
+    return bool(axes) or (axes == () and not node.attrs.get("noop_with_empty_axes"))
 
 
 def _elements(value: Value) -> Array | None:

@@ -48,6 +48,27 @@ def gemm(node: Node, analysis: Analysis) -> Type:
     return Type(node.inputs[0].dtype, [a[0] if a else None, b[1] if b else None])
 
 
+@shape_rule("Einsum")
+def einsum(node: Node, _: Analysis) -> Type:
+    """Sizes under one letter broadcast, as those under the dots do."""
+    terms, arrow, result = node.attrs["equation"].replace(" ", "").partition("->")
+    dtype, sizes = node.inputs[0].dtype, dict[str, list[dims.Shape]]()
+    for term, value in zip(terms.replace("...", ".").split(","), node.inputs, strict=True):
+        if value.shape is None:
+            return Type(dtype, [None] * len(result) if arrow and "." not in result else None)
+        rest, spare = value.shape, len(value.shape) - len(term.replace(".", ""))
+        if spare < 0 or (spare and "." not in term):
+            raise ValueError("a term doesn't fit its operand")
+        for letter in term:
+            count = spare if letter == "." else 1
+            sizes.setdefault(letter, []).append(rest[:count])
+            rest = rest[count:]
+    if not arrow:
+        result = "".join(sorted(each for each in sizes if each == "." or len(sizes[each]) == 1))
+    parts = (broadcast_shapes(sizes.get(each, [])) for each in result.replace("...", "."))
+    return Type(dtype, [size for part in parts for size in part or ()])
+
+
 @shape_rule("Conv", "ConvInteger", "QLinearConv", "ConvTranspose")
 def convolution(node: Node, analysis: Analysis) -> Type:
     data, weight, dtype = node.inputs[0].shape, _weight_shape(node), _product_dtype(node)

@@ -12,7 +12,6 @@ from graphopt.passes.fuse import (
     attention,
     attention_forms,
     gathers,
-    group_norm,
     normalization,
     products,
     rotary,
@@ -21,7 +20,7 @@ from graphopt.passes.fuse import (
 from graphopt.targets import target_for
 
 RULES = [
-    *rules_of(attention, group_norm, rotary, attention_forms, activations, normalization),
+    *rules_of(attention, rotary, attention_forms, activations, normalization),
     *rules_of(absorb_outputs, absorb_inputs, products, splits, gathers),
 ]
 

@@ -2,21 +2,27 @@
 
 import numpy as np
 
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.ir import facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.ir.target import Fusion, Target
 from graphopt.ir.tensor import Array
-from graphopt.passes.affine import AFFINE_OPS, Affine, as_affine, narrowed, per_channel
+from graphopt.passes.affine import (
+    AFFINE_OPS,
+    Affine,
+    as_affine,
+    is_far_shift,
+    is_far_term,
+    narrowed,
+    per_channel,
+)
 from graphopt.passes.fuse.activations import ends_gelu
 from graphopt.passes.fuse.layers import Layer, as_layer
 from graphopt.passes.fuse.normalization import ends_normalization
 from graphopt.passes.matching import axes_of, fits_into
 from graphopt.passes.simplify.slices import zero_padding
-
-# Taking in a shift far larger than the data would cost digits by cancellation.
-_LARGEST_SHIFT = 512
 
 
 @rule(*facts.PRODUCTS)
@@ -42,7 +48,11 @@ def absorb_before(node: Node, build: Builder) -> Value | None:
     ):
         return None
     scale, shift = (per_channel(c, data.rank, layer.axis, layer.inputs) for c in affine[1:])
-    if scale is None or shift is None or (abs(shift) > _LARGEST_SHIFT * abs(scale)).any():
+    if scale is None or shift is None or is_far_shift(shift, scale, source.dtype):
+        return None
+    if not affine.is_exact and rounding_matters(node.output, build):
+        return None
+    if affine.shifts and is_far_term(abs(shift).max() * layer.largest_weight(), source.dtype):
         return None
     if affine.shifts and not takes_shift:
         return _keep_shift(build, layer, affine, scale)

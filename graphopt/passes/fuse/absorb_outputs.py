@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.ir import dims, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.dims import Shape
@@ -30,6 +31,8 @@ def absorb_after(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     affine = as_affine(node)
     if affine is None or not fits_into(affine.shape, affine.source.shape):
         return None
+    if not affine.is_exact and rounding_matters(node.output, build):
+        return None
     absorber = _Absorber(build)
     result = absorber.take(affine)
     return None if result is None else absorber.siblings | {node.output: result}
@@ -51,6 +54,8 @@ def gather_scales(node: Node, build: Builder) -> Mapping[Value, Value] | None:
         last, factor, count = user.output, factor * step.scale, count + 1
     # Half precision is scaled early so that the product doesn't overflow; that order must stay.
     if not count or not 2**-20 < abs(factor) <= 1 or operands[0] is operands[1]:
+        return None
+    if rounding_matters(last, build):
         return None
     for index in (0, 1):
         absorber = _Absorber(build)

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Mapping
 
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
+from graphopt.passes.affine import is_far_shift, is_far_term
 from graphopt.passes.formulas import Match, Op, Variable
 from graphopt.passes.matching import closely_follows
 from graphopt.passes.scalars import (
@@ -45,7 +47,7 @@ def _match_gelu(node: Node | None) -> Match | None:
 @rule("Mul", since=20)
 def fuse_gelu(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     found = _match_gelu(node)
-    if found is None or not _is_float_kernel("Gelu", node, build):
+    if found is None or not _may_become("Gelu", node, build):
         return None
     gelu = build.Gelu(found.value(x), approximate="tanh" if tanh in found.parts else None)
     return scaled_by(build, node.output, gelu, found.scale)
@@ -55,12 +57,14 @@ def fuse_gelu(node: Node, build: Builder) -> Mapping[Value, Value] | None:
 def fuse_hard_sigmoid(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     """Clip(x * a + b, 0, h) -> HardSigmoid(x) * h, where h is 1 or joins a later factor."""
     low, high = facts.number(node, "min", -math.inf), facts.number(node, "max", math.inf)
-    if not _is_float_kernel("HardSigmoid", node, build) or low != 0 or not 0 < (high or 0) < 2**16:
+    if low != 0 or not 0 < (high or 0) < 2**16 or not _may_become("HardSigmoid", node, build):
         return None
     chain = lines(node.inputs[0])
     own = next((i for i, line in enumerate(chain) if line.source.only_user is None), len(chain) - 1)
     source, scale, shift = chain[own]
     if own == 0 or source.dtype != node.output.dtype or not 2**-40 < abs(scale) < 2**40:
+        return None
+    if is_far_shift(shift, scale, source.dtype) or is_far_term(shift, source.dtype):
         return None
     step = build.HardSigmoid(source, alpha=scale / high, beta=shift / high)
     user = node.output.only_user
@@ -76,7 +80,7 @@ def fuse_hard_sigmoid(node: Node, build: Builder) -> Mapping[Value, Value] | Non
 @rule("Mul", since=14)
 def fuse_hard_swish(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     found = HARD_SWISH.match(node) if closely_follows(node, "HardSigmoid") else None
-    if found is None or not _is_float_kernel("HardSwish", node, build):
+    if found is None or not _may_become("HardSwish", node, build):
         return None
     if found.value(gate).only_user is None:
         return None
@@ -86,7 +90,7 @@ def fuse_hard_swish(node: Node, build: Builder) -> Mapping[Value, Value] | None:
 @rule("Mul", since=18)
 def fuse_mish(node: Node, build: Builder) -> Value | None:
     found = MISH.match_exactly(node) if closely_follows(node, "Tanh") else None
-    if found is None or not _is_float_kernel("Mish", node, build):
+    if found is None or not _may_become("Mish", node, build):
         return None
     mish = build.Mish(found.value(x))
     return build.if_fewer(node.output, mish) if mish.dtype == node.output.dtype else None
@@ -95,7 +99,7 @@ def fuse_mish(node: Node, build: Builder) -> Value | None:
 @rule("Max", since=8)
 def fuse_leaky_relu(node: Node, build: Builder) -> Value | None:
     """Max(x, x * a) -> LeakyRelu(x, a), for 0 < a < 1"""
-    if len(node.inputs) != 2 or not _is_float_kernel("LeakyRelu", node, build):
+    if len(node.inputs) != 2 or not _may_become("LeakyRelu", node, build):
         return None
     for source, leak in (node.inputs, node.inputs[::-1]):
         slope = multiple_of(leak, source)
@@ -104,8 +108,10 @@ def fuse_leaky_relu(node: Node, build: Builder) -> Value | None:
     return None
 
 
-def _is_float_kernel(op: str, node: Node, build: Builder) -> bool:
-    return node.output.dtype in dtypes.FLOATS and build.target.has_kernel(op, node.output.dtype)
+def _may_become(op: str, node: Node, build: Builder) -> bool:
+    result = node.output
+    runs = result.dtype in dtypes.FLOATS and build.target.has_kernel(op, result.dtype)
+    return runs and not rounding_matters(result, build)
 
 
 def ends_gelu(value: Value) -> bool:

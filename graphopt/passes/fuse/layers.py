@@ -39,6 +39,10 @@ class Layer:
         rows = outputs == self.outputs_first
         return factors.reshape((self.grid[0], -1, 1, 1) if rows else (self.grid[0], 1, -1, 1))
 
+    def largest_weight(self) -> float:
+        numbers = self.weight.numpy()
+        return float(max(numbers.max(), -numbers.min()))
+
     def response(self, shift: Array) -> Array:
         """What each output gains when each input is shifted."""
         window_sums = self.weight.numpy().reshape(self.grid).sum(3, np.float64, keepdims=True)

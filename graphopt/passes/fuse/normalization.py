@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.ir import dims, dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.dims import Shape
@@ -71,7 +72,7 @@ def _widened_from(value: Value) -> Value:
 @rule("Div", "Mul", since=7)
 def fuse_normalization(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     found = match_normalization(node)
-    if found is None or found.x.shape is None:
+    if found is None or found.x.shape is None or rounding_matters(node.output, build):
         return None
     data, axes, shape, last = found.x, found.axes, found.x.shape, node.output
     # Half precision goes through float32, as the fused operators do by themselves.

@@ -1,5 +1,6 @@
 """MatMul and Gemm, each in the form that takes fewer nodes."""
 
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
@@ -23,6 +24,8 @@ def fuse_gemm(node: Node, build: Builder) -> Value | None:
         product = result.only_made_by("MatMul", "Gemm")
         if product is None or bias is result or not _is_plain_product(product):
             continue
+        if rounding_matters(node.output, build):
+            return None  # Gemm starts its sum from the bias
         # Gemm takes a bias of the result's own sizes or 1, and won't broadcast the product.
         sizes = zip(reversed(bias.shape or ()), reversed(result.shape or ()), strict=False)
         if fits_into(bias.shape, result.shape) and all(size in (1, full) for size, full in sizes):

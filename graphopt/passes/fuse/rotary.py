@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
@@ -25,6 +26,8 @@ def fuse_rotary(node: Node, build: Builder) -> Value | None:
         data = found.value(x)
         if data.dtype != dtypes.FLOAT or data.rank != 4 or not _are_halves(found):
             continue
+        if rounding_matters(node.output, build):
+            return None
         certain = data.shape == node.output.shape and all(map(dims.positive, data.shape or ()))
         if found.value(rotated).only_user and (
             certain or build.target.tolerates("RotaryEmbedding")
@@ -55,12 +58,19 @@ def _half_table(build: Builder, table: Value, data: Value) -> Value | None:
     batch, heads, length, width = padded(table.shape, 4)
     if heads != 1 or width != data.shape[3] or not isinstance(width, int):
         return None
+    if _may_widen(batch, data.shape[0]) or _may_widen(length, data.shape[2]):
+        return None
     half = build.Slice(table, starts=[0], ends=[width // 2], axes=[-1])
     rows = reshaped(build, half, (batch, length, width // 2))
     if rows is None or (batch, length) == (data.shape[0], data.shape[2]):
         return rows
     sizes = [build.Shape(data, start=axis, end=axis + 1) for axis in (0, 2)]
     return build.Expand(rows, build.Concat(*sizes, build.ints([1]), axis=0))
+
+
+def _may_widen(table: dims.Dim, data: dims.Dim) -> bool:
+    """Whether the data may be broadcast to the table by design. Two open sizes are meant alike."""
+    return table not in (1, data) and (data == 1 or isinstance(table, int))
 
 
 def _halves_equal(value: Value, axis: int = -1) -> bool:

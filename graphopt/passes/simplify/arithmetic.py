@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
@@ -29,13 +30,19 @@ def merge_constants(node: Node, build: Builder) -> Value | None:
     if not any(value.only_made_by(*_ARITHMETIC) for value in node.inputs):
         return None
     total = as_affine(node)
+    rounding = [] if total is None or total.is_exact else [node.op]
     for length in (2, 3):
-        step = total and as_affine(total.source.only_made_by(*_ARITHMETIC))
-        if total is None or step is None or not composes(step, total):
+        earlier = None if total is None else total.source.only_made_by(*_ARITHMETIC)
+        step = as_affine(earlier)
+        if total is None or earlier is None or step is None or not composes(step, total):
             return None
         total = total.after(step)
+        rounding += [] if step.is_exact else [earlier.op]
         if total.scales + total.shifts < length:
-            return _build_affine(build, total)
+            # One rounding stays what it is, unless a quotient becomes a product.
+            exact = len(rounding) <= 1 and "Div" not in rounding
+            allowed = exact or not rounding_matters(node.output, build)
+            return _build_affine(build, total) if allowed else None
     return None
 
 

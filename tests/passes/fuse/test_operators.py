@@ -56,8 +56,6 @@ GAIN = {"g": (4,)}
 CHANNELS = {"g": (2, 1, 1)}
 RMS = """q = Mul(x, x) v = ReduceMean(q, [1]) e = Add(0.01, v) r = Sqrt(e) i = Reciprocal(r)
     y = Mul(i, x)"""
-GROUPS = """a = Reshape(x, [0, 2, -1]) n = InstanceNormalization(a, [1.0, 1.0], [0.0, 0.0])
-    s = Shape(x) r = Reshape(n, s) y = Mul(r, g)"""
 
 
 @cases(
@@ -78,19 +76,6 @@ GROUPS = """a = Reshape(x, [0, 2, -1]) n = InstanceNormalization(a, [1.0, 1.0], 
         normalized("[2, 3]"),
         "y = InstanceNormalization<epsilon=0.01>(x, float[2], [0.0, 0.0])",
         CHANNELS,
-    ),
-    (
-        "float[2,4,3,3] x",
-        GROUPS,
-        "y = GroupNormalization<num_groups=2>(x, float[4], [0.0, 0.0, 0.0, 0.0])",
-        {"g": (4, 1, 1), "opset": 21},
-    ),
-    (
-        "float[N,4,3,3] x",
-        GROUPS.replace("-1", "18"),
-        """y = Mul(Reshape(InstanceNormalization(Reshape(x, [0, 2, 18]), [1.0, 1.0], [0.0, 0.0]),
-            [0, 4, 3, 3]), float[4,1,1])""",
-        {"g": (4, 1, 1), "opset": 21},
     ),
 )
 def test_normalization(case):
