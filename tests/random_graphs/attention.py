@@ -43,7 +43,8 @@ def attention(g):
     heads, repeats = g.between(1, 2), g.choice([1, 1, 2])
     q, k, v = (_heads(g, x, count) for count in (heads * repeats, heads, heads))
     if g.chance(35):
-        half = g.input([g.choice([batch, 1]), 1, length, _WIDTH // 2])
+        rows = g.choice([length, length, 1, 3])
+        half = g.input([g.choice([batch, 1]), 1, rows, _WIDTH // 2])
         angles = g.op("Concat", half, half if g.chance(85) else g.op("Neg", half), axis=-1)
         q, k = _rotated(g, q, angles), _rotated(g, k, angles)
     if g.chance(30):

@@ -106,8 +106,8 @@ def other_activation(g):
         g.op("Max", x, scaled(g, x, g.choice([0.1, 0.1, 2, -0.5])))
 
 
-def normalization(g):
-    x = g.tensor(exact=True)
+def normalization(g, x=None):
+    x = x or g.tensor(exact=True)
     axes = g.choice([[-1], [-1], g.axes(x.rank), list(range(2, x.rank)) or [-1]])
     widened = x.dtype == F16 and g.chance(60)
     data = g.op("Cast", x, to=TensorProto.FLOAT) if widened else x
@@ -123,10 +123,10 @@ def normalization(g):
         y = g.op(op, y, g.weight(x.shape[-1:]) if g.chance(60) else operand(g, y))
 
 
-def group_normalization(g):
+def group_normalization(g, centre=0):
     groups = g.choice([1, 2, 3])
     height = g.choice([3, "M" if g.empty_size == "K" else "K"])  # an empty one crashes onnxruntime
-    x = g.input([g.choice([2, "N"]), 6, height, 2])
+    x = g.input([g.choice([2, "N"]), 6, height, 2], centre=centre)
     grouped = g.op("Reshape", x, [0, groups, -1])
     y = g.op("InstanceNormalization", grouped, g.weight([groups]), g.weight([groups]), epsilon=0.1)
     affine(g, g.op("Reshape", y, g.op("Shape", x)))
@@ -156,8 +156,8 @@ def _window(g, count):
     }
 
 
-def convolution(g):
-    x = g.tensor(g.choice([4, 4, 3]))
+def convolution(g, x=None):
+    x = x or g.tensor(g.choice([4, 4, 3]))
     if not all(x.shape[1:]) or any(x.varies(axis) for axis in range(1, x.rank)):
         x = g.input([g.choice([1, "N"]), g.choice([2, 3, 4]), *[5] * (x.rank - 2)])
     if g.chance(25):
@@ -198,8 +198,8 @@ def excitation(g):
     g.op("Add", gated, g.choice([x, x, gate]))
 
 
-def dense(g):
-    x = g.tensor(g.choice([2, 2, 3]))
+def dense(g, x=None):
+    x = x or g.tensor(g.choice([2, 2, 3]))
     x = affine(g, x, 2) if g.chance(40) else x
     width, flat = g.size(), x.rank == 3 and g.chance(50)
     rows = g.op("Reshape", x, [-1, x.shape[-1]]) if flat else x

@@ -38,7 +38,18 @@ _ROUNDING = {
     *("Conv", "ConvTranspose", "Gemm", "MatMul", "Softmax", "LogSoftmax", "Softplus", "Mean"),
     *("ReduceMean", "ReduceSum", "ReduceProd", "AveragePool", "GlobalAveragePool", "Resize"),
     *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "HardSigmoid"),
-    *("LeakyRelu", "Cos", "Sin", "CumSum", "If", "Loop", "Scan"),
+    *(
+        "LeakyRelu",
+        "Cos",
+        "Sin",
+        "CumSum",
+        "Einsum",
+        "ReduceL1",
+        "ReduceSumSquare",
+        "If",
+        "Loop",
+        "Scan",
+    ),
 }
 
 
@@ -109,13 +120,17 @@ class Draft:
         picked = self.rng.sample(range(rank), self.between(min(1, rank), min(2, rank)))
         return [self.axis(rank, axis) for axis in picked]
 
-    def input(self, sizes, dtype=None):
+    def input(self, sizes, dtype=None, centre=0, spread=1):
         """A size is a number, or the name of one that varies."""
         dtype, name = dtype or self.float, next(self.names)
         arrays = [self._filled([self._resolve(s, f) for s in sizes], dtype, f) for f in FEEDS]
         kind = helper.np_dtype_to_tensor_dtype(dtype)
         self.inputs.append(helper.make_tensor_value_info(name, kind, sizes))
-        return self._keep(Sample(name, arrays))
+        if not centre:
+            return self._keep(Sample(name, arrays))
+        # It stays out of the pool: other motifs would cancel its digits in the original too.
+        self.samples[name] = Sample(name, [np.asarray(centre + spread * a, dtype) for a in arrays])
+        return self.samples[name]
 
     def tensor(self, rank=None, dtype=None, exact=False):
         """A recent value of this kind, or else a new input."""

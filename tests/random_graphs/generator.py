@@ -5,18 +5,20 @@ from contextlib import suppress
 import numpy as np
 from onnx import helper
 
-from tests.random_graphs import attention, computing, moving
+from tests.random_graphs import attention, computing, edges, moving
 from tests.random_graphs.draft import BOOL, FEEDS, Draft, Rejected
 
-_FLAT = [*moving.MOTIFS, *computing.MOTIFS, *attention.MOTIFS]
+_FLAT = [*moving.MOTIFS, *computing.MOTIFS, *attention.MOTIFS, *edges.MOTIFS]
+_OPSETS = [11, 12, 13, 13, 14, 16, 17, 18, 19, 20, 21, 22, 23, 23, 23, 24, 25, 26, 28]
 
 
 def random_model(rng):
-    """A model, its feeds, and the options to optimize it with."""
+    """A model, its feeds, the options to optimize it with, and whether its weights lie apart."""
     g = Draft(rng)
     _grow(g, g.between(1, 4), [*_FLAT, branch, branch, branch, loop, scan, function])
     model, feeds = g.finish()
-    return model, feeds, {"opset": g.opset} if g.opset >= 21 and g.chance(50) else {}
+    options = {"opset": g.choice([g.opset, *_OPSETS])} if g.chance(40) else {}
+    return model, feeds, options, g.chance(25)
 
 
 def _grow(g, count, motifs):

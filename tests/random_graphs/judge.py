@@ -1,36 +1,99 @@
 """What must hold for any model, with verification off."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 import onnx
+import onnxruntime as ort
 
+from graphopt.errors import GraphoptError
+from graphopt.io import write_model
 from graphopt.ir.log import Log
+from graphopt.options import Options
+from graphopt.pipeline.running import transform
+from graphopt.sources import read_model
 from tests.harness import optimized, session
+from tests.random_graphs.draft import UNEQUAL
+
+_MAY_REFUSE = {"Attention", "RotaryEmbedding", "If", "Loop"}  # under --opset
 
 
-def check_model(model, feeds, options):
+def check_model(model, feeds, options, apart=False):
     """Returns the log of edits, or None if onnxruntime runs the original on none of the feeds."""
     wanted = _outcomes(model, feeds)
     if not any(wanted):
         return None
-    log, again = Log(), Log()
-    result = optimized(model, log, **options)
-    _require_valid(result)
-    # Under --opset, a fused operator may refuse what the original took.
-    may_refuse = {node.op_type for node in result.graph.node} if options else set()
-    lenient = bool(
-        may_refuse & {"Attention", "GroupNormalization", "RotaryEmbedding", "If", "Loop"}
-    )
-    _require_same(wanted, result, feeds, lenient)
+    with TemporaryDirectory() as folder:
+        source, target = Path(folder, "source.onnx"), Path(folder, "result.onnx")
+        onnx.save(
+            _copy(model), source, save_as_external_data=apart, location="weights", size_threshold=0
+        )
+        try:
+            log = _optimize_file(source, target, options)
+        except GraphoptError as error:
+            if options.get("opset", 99) > model.opset_import[0].version:
+                raise
+            assert "can't convert from opset" in str(error)
+            return check_model(model, feeds, {}, apart)
+        result = onnx.load(target)
+        _require_valid(result)
+        lenient = bool(options) and any(node.op_type in _MAY_REFUSE for node in result.graph.node)
+        _require_same(wanted, session(str(target)), feeds, lenient)
+        _require_same_as_deployed(wanted, model, target, feeds, lenient)
     kept = [name for name in _interior(model) if name in _interior(result)]
     if kept and wanted[0]:
-        _require_same(_outcomes(_exposing(model, kept), feeds[:1]), _exposing(result, kept), feeds)
-    assert optimized(result, again, **options) == result, [edit.rule for edit in again.edits]
+        inner = _outcomes(_exposing(model, kept), feeds[:1])
+        _require_same(inner, session(_exposing(result, kept)), feeds)
+    again = Log()
+    assert optimized(result, again, **options) == result or apart
+    assert not again.edits, [edit.rule for edit in again.edits]
     assert result.ByteSize() <= 1.02 * model.ByteSize() + 4096
     return log
 
 
+def _optimize_file(source, target, options):
+    loaded, log = read_model(source), Log()
+    transform(loaded, Options(**options), log)
+    write_model(loaded, target)
+    return log
+
+
+def _deployed(model):
+    """With the runtime's own rewrites, which are on by default."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    return ort.InferenceSession(
+        str(model) if isinstance(model, Path) else model.SerializeToString(), options
+    )
+
+
+def _require_same_as_deployed(wanted, original, target, feeds, lenient):
+    """A feed counts unless the runtime's rewrites spoil the original too."""
+    wanted = wanted[:UNEQUAL]  # the contract leaves out unequal sizes of one name
+    try:
+        _require_same(wanted, _deployed(target), feeds, lenient)
+    except Exception:  # onnxruntime's errors have no other common base
+        pairs = zip(wanted, feeds, strict=False)
+        spared = [outputs if _survives(original, outputs, each) else {} for outputs, each in pairs]
+        if any(spared):
+            _require_same(spared, _deployed(target), feeds, lenient)
+
+
+def _survives(original, outputs, feed):
+    try:
+        _require_same([outputs], _deployed(original), [feed])
+    except Exception:
+        return False
+    return True
+
+
+def _copy(model):
+    return onnx.ModelProto.FromString(model.SerializeToString())
+
+
 def _require_valid(model):
-    checked = onnx.ModelProto.FromString(model.SerializeToString())
+    checked = _copy(model)
     # The checker wants a shape for each output, and the generator declares none.
     for value in checked.graph.output:
         value.type.tensor_type.shape.SetInParent()
@@ -43,7 +106,7 @@ def _interior(model):
 
 
 def _exposing(model, names):
-    exposed = onnx.ModelProto.FromString(model.SerializeToString())
+    exposed = _copy(model)
     exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     return exposed
 
@@ -62,8 +125,7 @@ def _outcomes(model, feeds):
     return outcomes
 
 
-def _require_same(wanted, model, feeds, lenient=False):
-    runner = session(model)
+def _require_same(wanted, runner, feeds, lenient=False):
     for index, (outputs, each) in enumerate(zip(wanted, feeds, strict=False)):
         if not outputs:
             continue

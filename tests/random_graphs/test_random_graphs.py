@@ -25,8 +25,8 @@ def test_results_are_valid_equivalent_and_final(share):
     # The first kind shrinks to a smallest case; the second spreads further.
     @given(strategies.randoms(use_true_random=False) | strategies.randoms(use_true_random=True))
     def check(rng):
-        model, feeds, options = random_model(rng)
-        note(onnx.printer.to_text(model))
-        assume(check_model(model, feeds, options))
+        model, feeds, options, apart = random_model(rng)
+        note(f"{onnx.printer.to_text(model)}\n{options}, weights apart: {apart}")
+        assume(check_model(model, feeds, options, apart))
 
     check()
