@@ -82,6 +82,7 @@ def test_a_step_behind_a_subgraph_is_seen():
     (X, "a = Add(x, 0.1) s = Add(a, 0.7) y = Round(s)"),
     (X, "f = Floor(x) a = Mul(f, 3.0) y = Mul(a, 5.0)", "y = Mul(Floor(x), 15.0)"),
     (X, "a = Mul(x, 3.0) s = Mul(a, 5.0) y = IsNaN(s)", "y = IsNaN(Mul(x, 15.0))"),
+    ("float[64,4096] x", "p = Pow(x, -3.0) y = Floor(p)"),
     (X, "a = Div(x, 10.0) m = Max(x, a) y = Floor(m)"),
     (X, "a = Add(x, 3.0) c = Clip(a, 0.0, 6.0) d = Div(c, 6.0) y = Less(d, 0.7)"),
     (X, "a = Mul(x, 0.3) t = Reshape(x, [4, -1]) p = MatMul(a, t) s = Div(p, 3.0) y = Floor(s)"),

@@ -1,5 +1,6 @@
 """Small powers as products."""
 
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.ir import dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
@@ -19,6 +20,8 @@ def multiply_out_power(node: Node, build: Builder) -> Value | None:
     if exponent not in range(-_LARGEST, _LARGEST + 1) or exponent in (0, 1):
         return None
     if _is_fused_later(node, exponent, build):
+        return None
+    if exponent != 2 and rounding_matters(node.output, build):
         return None
     # With the reciprocal first, no step overflows unless the result does.
     return _power(build, x if exponent > 0 else build.Reciprocal(x), abs(int(exponent)))
