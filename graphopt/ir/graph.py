@@ -222,7 +222,7 @@ class Node:
 
     def substitute(self, old: Value, new: Value) -> None:
         """Read `new` wherever `old` is read."""
-        if not self.is_wide or old is new:
+        if not self.is_wide or old is new or self not in old.uses:
             self.connect([new if value is old else value for value in self.inputs])
             return
         moved = self.places(old)

@@ -144,8 +144,9 @@ class Examiner:
         seed_random_nodes(program.proto, original.program.proto)
         next_state = [output for output in original.program.outputs if output.endswith(NEXT)]
         pinned = self.task.policy.kept_outputs if name == INFERENCE else ()
+        present = set(program.outputs)
         for output in (*pinned, *next_state):
-            if translation.name(output) not in program.outputs:
+            if translation.name(output) not in present:
                 raise Mismatch(f"the outputs lack {output!r}")
         runtime = OrtSession if self._is_lowered(program) else original.runner.runtime
         comparison = Comparison(original, program, runtime, translation)

@@ -1,5 +1,7 @@
 """Patterns that `fuse` or a runtime turns into one kernel, and a change of layout would break."""
 
+from itertools import islice
+
 from graphopt.ir import facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
@@ -19,8 +21,8 @@ def fuses(root: Value, user: Node, target: Target) -> bool:
         return dequantized != quantized and target.fuses(Fusion.QUANTIZED_OPERATOR)
     if maker.op not in ("Conv", "ConvTranspose") or user.op in ("Cast", "Identity"):
         return False
-    computed = [value for value in user.inputs if value.name and value.tensor is None]
-    is_activation = Trait.ELEMENTWISE in facts.traits(user.op) and len(computed) == 1
+    computed = (value for value in user.inputs if value.name and value.tensor is None)
+    is_activation = Trait.ELEMENTWISE in facts.traits(user.op) and len([*islice(computed, 2)]) == 1
     return is_activation and target.fuses(Fusion.LAYER_WITH_NEXT)
 
 

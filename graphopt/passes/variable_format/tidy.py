@@ -82,8 +82,8 @@ def _rebuild(rewriter: Rewriter, copies: Copies, steps: list[Step]) -> None:
                 if home is old.graph:
                     rewriter.replace(old, new)
                     continue
-                for user in users:
-                    rewriter.set_inputs(user, [new if v is old else v for v in user.inputs])
+                for user in dict.fromkeys(users):
+                    rewriter.substitute(user, old, new)
         rewriter.release(*(node.output for node in copies.converters))
 
 

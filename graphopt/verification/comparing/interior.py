@@ -71,6 +71,7 @@ class Comparison:
             raise verdict_on(refusal, f"{self.runtime.name} can't load the result") from refusal
         self.interior = runner.watched
         suspects: Suspects = {}
+        outputs = set(self.outputs)
         for case in self.original.cases:
             try:
                 got = runner.run(self.translation(case.feeds), self.policy.timeout)
@@ -87,7 +88,7 @@ class Comparison:
                     self._inexact.add(name)
                 if found.wrong:
                     suspects[case, name] = found
-                if found.error and found.comparable and name in self.outputs:
+                if found.error and found.comparable and name in outputs:
                     self.output_error = max(self.output_error, min(found.error, 1.0))
                     difference = largest_difference(known[name], got[name])
                     self.output_difference = max(self.output_difference, difference)

@@ -79,7 +79,7 @@ class Sizer:
     def shapes(self, recipe: Recipe) -> Shapes:
         step = int(recipe.distinct)
         length = _LENGTHS[recipe.rung]
-        sizes = {group: recipe.batch + step * n for n, group in enumerate(self.batches)}
+        sizes = {group: recipe.batch + step * (n % 16) for n, group in enumerate(self.batches)}
         sizes |= {group: length + step * (2 * n % 7) for n, group in enumerate(self.lengths)}
         sizes |= {group: _SIDES[recipe.rung ^ (step * n % 2)] for n, group in enumerate(self.sides)}
         sizes |= dict(recipe.forced)
