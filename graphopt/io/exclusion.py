@@ -62,15 +62,16 @@ class Watch:
         self.add(paths)
 
     def add(self, paths: Iterable[Path]) -> None:
-        self._stamps = {path: _stamp(path) for path in paths} | self._stamps
+        self._stamps = {path: stamp(path) for path in paths} | self._stamps
 
     def require_unchanged(self) -> None:
-        for path, stamp in self._stamps.items():
-            if _stamp(path) != stamp:
+        for path, earlier in self._stamps.items():
+            if stamp(path) != earlier:
                 raise GraphoptError(f"not written, because {path} changed during the run")
 
 
-def _stamp(path: Path) -> tuple[int, ...] | None:
+def stamp(path: Path) -> tuple[int, ...] | None:
+    """Changes when the file is written or replaced."""
     if not os.path.isfile(path):
         return None
     status = path.stat()

@@ -4,9 +4,11 @@ import os
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from graphopt.errors import GraphoptError
+from graphopt.io.exclusion import stamp
 from graphopt.io.messages import tensors_in
 from graphopt.io.reading import read_proto
 from graphopt.io.text_formats import text_format
@@ -54,14 +56,19 @@ def is_model(path: Path) -> bool:
 
 def weights_of(model: Path) -> set[Path]:
     """The places of the files that a model names. A file that is no model names none."""
-    try:
-        tensors = tensors_in(read_proto(model))
-    except (GraphoptError, OSError):
-        return set()
-    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    names = _locations(model.absolute(), stamp(model))
     homes = {model.parent, model.resolve().parent}
-    paths = {home / name for home in homes for name in map(str, names) if "\0" not in name}
+    paths = {home / name for home in homes for name in names if "\0" not in name}
     return {each for path in paths for each in places_behind(path)}
+
+
+@lru_cache(maxsize=4096)  # each result of a run asks about the same neighbours
+def _locations(model: Path, _stamp: object) -> frozenset[str]:
+    try:
+        entries = (e for tensor in tensors_in(read_proto(model)) for e in tensor.external_data)
+        return frozenset(str(entry.value) for entry in entries if entry.key == "location")
+    except (GraphoptError, OSError):
+        return frozenset()
 
 
 def models_that_read(weights: Path) -> Iterator[Path]:

@@ -1,9 +1,9 @@
 """A Redis server or cluster: `graphopt:<key>` is a table's header, `graphopt:<key>:<id>` a row."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -47,9 +47,8 @@ class RedisStore(Store):
         self._set_many = client.mset_nonatomic if clustered else client.mset
 
     def fetch(self, table: StoredTable, ids: Array) -> Array:
-        prefix = _prefix(table)
         with self._talking():
-            found = self._get_many([f"{prefix}:{each}" for each in ids.tolist()])
+            found = self._get_many(_keys(table, ids.tolist()))
         size = math.prod(table.shape[1:]) * np.dtype(table.dtype).itemsize
         for each, row in zip(ids.tolist(), found, strict=True):
             if row is None or len(row) != size:
@@ -70,11 +69,11 @@ class RedisStore(Store):
     def _write_rows(self, tables: Sequence[tuple[StoredTable, Array]]) -> None:
         room = self._room()
         for table, start, block in _batches(tables):
-            prefix = _prefix(table)
-            entries = {f"{prefix}:{each}": row.tobytes() for each, row in enumerate(block, start)}
+            keys = _keys(table, range(start, start + len(block)))
+            entries = {key: row.tobytes() for key, row in zip(keys, block, strict=True)}
             # What the server would evict may be anyone's, so this stops before it starts to.
             if room not in (None, math.inf) and (self._room() or 0) < _COPIES * _cost(entries):
-                raise self._too_small(table)
+                self._give_up(table, tables)
             with self._talking():
                 self._set_many(entries)
         if room != math.inf:
@@ -82,11 +81,10 @@ class RedisStore(Store):
 
     def _require_all_rows(self, tables: Sequence[tuple[StoredTable, Array]]) -> None:
         for table, start, block in _batches(tables):
-            prefix = _prefix(table)
             with self._talking():
-                found = self._get_many([f"{prefix}:{start + each}" for each in range(len(block))])
+                found = self._get_many(_keys(table, range(start, start + len(block))))
             if None in found:
-                raise self._too_small(table)
+                self._give_up(table, tables)
 
     def _room(self) -> float | None:
         """The bytes that the fullest node takes before it evicts rows. None if we may not ask."""
@@ -105,9 +103,16 @@ class RedisStore(Store):
             return [self._client]
         return [self._client.get_redis_connection(node) for node in self._client.get_primaries()]
 
-    def _too_small(self, table: StoredTable) -> GraphoptError:
+    def _give_up(self, table: StoredTable, tables: Sequence[tuple[StoredTable, Array]]) -> NoReturn:
+        """Frees the room again, or the server would evict on the next write of anyone."""
+        unfinished = [each for each in tables if self._read_header(each[0]) is None]
+        for each, start, block in _batches(unfinished):
+            with self._talking(), self._client.pipeline(transaction=False) as pipeline:
+                for key in _keys(each, range(start, start + len(block))):
+                    pipeline.delete(key)
+                pipeline.execute()
         fault = f"the table {table.name!r} does not fit, and the server evicts keys to make room"
-        return GraphoptError(f"{self.label}: {fault}; raise its maxmemory, and {_ADVICE}")
+        raise GraphoptError(f"{self.label}: {fault}; raise its maxmemory, and {_ADVICE}")
 
     def _write_header(self, table: StoredTable, header: bytes) -> None:
         with self._talking():
@@ -137,6 +142,11 @@ def _batches(
 
 def _cost(entries: dict[str, bytes]) -> int:
     return sum(len(key) + len(row) + _KEY_OVERHEAD for key, row in entries.items())
+
+
+def _keys(table: StoredTable, ids: Iterable[int]) -> list[str]:
+    prefix = _prefix(table)
+    return [f"{prefix}:{each}" for each in ids]
 
 
 def _prefix(table: StoredTable) -> str:

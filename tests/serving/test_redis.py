@@ -101,6 +101,7 @@ def test_a_split_stops_before_the_server_evicts(servers, evicting, tmp_path):
     large = lookup(w=np.ones((2000, 1024), np.float32))
     assert "does not fit" in failure(lambda: dense_of(large, tmp_path, url), servers[0].password)
     assert evicting.info("stats")["evicted_keys"] == evicted
+    assert sum(server.client.dbsize() for server in servers) == len(TABLE) + 1
     assert not (tmp_path / "dense.onnx").exists()
 
 
