@@ -17,9 +17,9 @@ _ENDED_WITH_27 = "Optional OptionalGetElement OptionalHasElement QuantizeLinear 
 _NANOSECONDS_PER_ELEMENT = {
     0.6: "Sqrt Tanh Sigmoid Exp Softmax LogSoftmax Transpose InstanceNormalization",
     1.0: "Erf HardSwish PRelu LayerNormalization RMSNormalization ReduceL2 MaxPool AveragePool",
-    1.6: "Gelu Atan Where Resize",
+    1.6: "Gelu Atan Einsum Where Resize",
     3.5: "Log Sin Cos Elu Selu",
-    5.0: "DepthToSpace SpaceToDepth Einsum",
+    5.0: "DepthToSpace SpaceToDepth",
     10.0: "Pow GatherElements GatherND ScatterND ScatterElements",
     16.0: "Softplus Mish",
 }
@@ -66,7 +66,7 @@ ONNXRUNTIME = Target(
         "Attention": "an empty batch or sequence, and inputs that match only by broadcasting",
         "RotaryEmbedding": "an empty input, and one that matches its angles only by broadcasting",
     },
-    crashes_on_empty_batch=frozenset(facts.ops_with(facts.Trait.RECURRENT)),
+    crashes_on_empty_batch=frozenset({*facts.ops_with(facts.Trait.RECURRENT), "Einsum"}),
     crashes_on_empty_image=frozenset({"InstanceNormalization"}),
     fusions=frozenset(Fusion),
     quirks=frozenset(Quirk),

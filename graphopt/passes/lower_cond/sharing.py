@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable
+from itertools import islice
 
 from graphopt.ir import facts
 from graphopt.ir.facts import Trait
@@ -13,6 +14,7 @@ from graphopt.ir.tensor import Tensor
 from graphopt.passes.lower_cond.branches import Lifter, branches, substitute
 
 _SAMPLE = 64  # bytes
+_FEW_STEPS = 32  # values
 
 
 def hoist_shared_nodes(node: Node, lifter: Lifter) -> None:
@@ -85,6 +87,11 @@ def _sink(node: Node, index: int, lifter: Lifter) -> bool:
     fresh = [pair for pair in differing if pair not in results]
     if not differing or not all(_can_leave(*pair, node) for pair in fresh):
         return False
+    # A runtime prepares a layer's weights as it loads the model, but not those that an If chooses.
+    if Trait.LAYER in facts.traits(mine.op) and any(
+        _is_fixed(v) for pair in differing for v in pair
+    ):
+        return False
     if any(len({pair[side] for pair in fresh}) < len(fresh) for side in (0, 1)):
         return False
     if not rewriter.allows("sink_shared_node", old):
@@ -119,6 +126,17 @@ def _last_step(branch: Graph, index: int, target: Target) -> Node | None:
     arithmetic = Trait.ELEMENTWISE in facts.traits(node.op) and len(node.inputs) > 1
     follows_layer = any(each.made_by(*facts.PRODUCTS, "BatchNormalization") for each in node.inputs)
     return None if arithmetic or (follows_layer and target.fuses(Fusion.LAYER_WITH_NEXT)) else node
+
+
+def _is_fixed(value: Value) -> bool:
+    """Whether it follows from constants alone, within a few steps."""
+    reached = [value]
+    for each in islice(reached, _FEW_STEPS):
+        if each.tensor is None and each is not ABSENT:
+            if each.producer is None or each.producer.subgraphs:
+                return False
+            reached += each.producer.inputs
+    return len(reached) <= _FEW_STEPS
 
 
 def _can_leave(a: Value, b: Value, node: Node) -> bool:

@@ -4,10 +4,17 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.rules import rules_of
 from graphopt.options import Options
 from graphopt.passes import Pass
-from graphopt.passes.save_work import broadcasts, powers
+from graphopt.passes.save_work import (
+    broadcasts,
+    einsums,
+    powers,
+    reduce_first,
+    repeat_last,
+    select_first,
+)
 
 RULES = [
-    *rules_of(broadcasts, powers),
+    *rules_of(einsums, select_first, reduce_first, repeat_last, broadcasts, powers),
 ]
 
 

@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 
+from graphopt.analysis.sizes import elements, typical_shape
+from graphopt.analysis.time import broadcast_run
 from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
+from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.target import Quirk, SlowCase, Target
 from graphopt.passes.variable_format.copies import root_of
 from graphopt.passes.variable_format.fusions import is_core_of_norm
 from graphopt.passes.variable_format.layouts import order, shape_of
 from graphopt.passes.variable_format.sites import Arrangement, Operator, Port, Rigid
+
+_FEW_NODES = 16  # a loss that is worth less than starting so many kernels is not counted
 
 
 class Elementwise(Operator):
@@ -18,6 +23,26 @@ class Elementwise(Operator):
         super().__init__(node, opset, [0] if node.op == "Clip" else data)
         for port in self.ports:
             port.broadcasts = len(port.axes) < self.rank
+
+    def hidden_transposes(self, arrangement: Arrangement) -> int:
+        """Broadcasting is slow where it leaves short runs, as beside a last axis of 1."""
+        if len(self.node.inputs) < 2 or not facts.has(self.node, Trait.BROADCASTS):
+            return 0
+        first, *others = (self._sizes(place, arrangement) for place in range(len(self.node.inputs)))
+        speeds = self.target.speeds
+        overhead = sum(speeds.broadcast_run / broadcast_run(first, other) for other in others)
+        transposing = speeds.element_by_operator.get("Transpose", speeds.element)
+        is_small = elements(self.node.output) * overhead < _FEW_NODES * speeds.node
+        return 0 if is_small else int(overhead / transposing)
+
+    def _sizes(self, place: int, arrangement: Arrangement) -> tuple[int, ...]:
+        value, port = self.node.inputs[place], self.port_at.get(place)
+        if port is None:
+            # `save-work` gives a constant the rank that it needs.
+            return (1,) * len(arrangement) if value.tensor is not None else ()
+        shape = typical_shape(value)
+        arranged = port.arranged(tuple(range(len(shape))), arrangement)
+        return tuple(1 if axis is None else shape[axis] for axis in arranged)
 
 
 class AlongAxis(Operator):

@@ -14,7 +14,7 @@ WIDE = "float[N,64,256] x"
     (WIDE, "y = Pow(x, 17.0)"),
     ("float[2] x", "y = Pow(x, 16.0)"),  # starting four kernels takes longer
     ("int64[N,64,256] x", "y = Pow(x, 4)"),
-    (WIDE, "y = Pow(x, [[[[4.0]]]])"),
+    ("float[N,256] x", "y = Pow(x, [[[4.0]]])"),
 )
 def test_powers_for_a_target(case):
     check_case(*case, target="onnxruntime")
