@@ -26,7 +26,7 @@ SWISH = "a = Add(x, 3.0) c = Clip(a, 0.0, 6.0) m = Mul(x, c) y = Div(m, 6.0)"
     (X, ERF.replace("1.4142135", "1.41"), None, NEW),
     (X, ERF.replace("e, 1.0", "e, 1.5"), None, NEW),
     (X + ", float[4] z", ERF.replace("x, p", "z, p"), None, NEW),
-    (X, TANH.replace("3.0", "2.0"), None, NEW),
+    (X, TANH.replace("3.0", "4.0"), None, NEW),
     ("double[N] x", TANH, None, NEW | {"floats": np.float64}),
     (X, SWISH, "y = HardSwish(x)"),
     (X, SWISH, "y = Mul(x, HardSigmoid<alpha=0.1667, beta=0.5>(x))", {"opset": 13}),

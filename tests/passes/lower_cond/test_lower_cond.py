@@ -358,3 +358,9 @@ def test_the_sample():
     result = optimize(onnx.load("sample_models/conditional.onnx"))
     assert [node.op_type for node in all_nodes(result.model.graph)].count("If") == 1
     assert result.report.verification.status == "verified"
+
+
+def test_a_layer_stays_in_the_branch_that_chooses_its_weight():
+    then = "a = Sin(x) t = Transpose(u) r = MatMul(a, t)"
+    model = two_branches(then, "a = Cos(x) t = Transpose(v) r = MatMul(a, t)", u=(3, 3), v=(3, 3))
+    check_unchanged(model, both_ways(model), **ALONE)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.harness import assert_same_outputs, cases, check_case, optimized, run, sketch
+from tests.harness import assert_same_outputs, cases, check_case, ops, optimized, run, sketch
 
 WIDE = "float[N,64,256] x"
 
@@ -45,3 +45,10 @@ def test_powers_keep_their_edges(exponent):
 )
 def test_constants_beside_a_last_axis_of_one(case):
     check_case(*case)
+
+
+@pytest.mark.parametrize(("channels", "transposes"), [(2, 2), (256, 0)])
+def test_transposes_stay_where_cancelling_them_would_slow_broadcasting(channels, transposes):
+    body = "t = Transpose<perm=[0,2,1]>(x) m = Mul(t, g) y = Transpose<perm=[0,2,1]>(m)"
+    model = sketch(f"float[N,400,{channels}] x", body, g=(channels, 1))
+    assert ops(optimized(model)).count("Transpose") == transposes
