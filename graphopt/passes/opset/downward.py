@@ -118,6 +118,7 @@ def with_bias(node: Node, build: Builder) -> Node | None:
 
 @STEPS.at(11, "ScatterElements")
 def to_scatter(node: Node, build: Builder) -> Value:
+    require("reduction" not in node.attrs, "its reduction came with opset 16")
     return rebuilt(node, build, "Scatter")
 
 
@@ -230,6 +231,11 @@ def type_from_scale(node: Node, build: Builder) -> Node | None:
 def floored_integers(node: Node, _build: Builder) -> None:
     allowed = attribute(node, "fmod") or node.inputs[0].dtype in dtypes.INTEGERS
     require(allowed, "it takes floats without fmod from opset 28 on")
+
+
+@STEPS.at(29, "ScatterElements", "ScatterND")
+def without_mean(node: Node, _build: Builder) -> None:
+    require(attribute(node, "reduction") != "mean", "its reduction came with opset 29")
 
 
 @STEPS.at(29, "Gemm")

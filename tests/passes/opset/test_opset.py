@@ -98,6 +98,14 @@ def test_what_cannot_be_converted_is_named(source, target, body, named):
         optimize(sketch(X, body, opset=source), opset=target, verify=False)
 
 
+@pytest.mark.parametrize(("reduction", "target"), [("mean", 28), ("max", 17), ("add", 9)])
+def test_a_newer_reduction_is_refused(reduction, target):
+    body = f'y = ScatterElements<reduction="{reduction}">(x, i, x)'
+    model = parse(f"g (float[2] x, int64[2] i) => (float[2] y) {{ {body} }}", 29)
+    with pytest.raises(GraphoptError, match=r"ScatterElements at 'y' \(its reduction came"):
+        optimized(model, opset=target)
+
+
 def test_it_stops_where_onnxruntime_has_no_kernel():
     result = optimize(sketch(X, "y = RandomUniformLike(x)"), opset=23, verify=False)
     assert (result.model.opset_import[0].version, ops(result.model)) == (21, ["RandomUniformLike"])
