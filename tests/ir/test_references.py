@@ -191,3 +191,13 @@ def test_a_function_is_not_inlined_if_that_would_rename_what_its_nodes_name():
         <domain: "acme", opset_import: ["com.microsoft" : 1]>
         Wrap (a) => (b) {{ b = com.microsoft.EPContext(a) }}""")
     assert ops(final(model)) == ["Wrap"]
+
+
+def test_a_converted_function_describes_only_the_values_that_it_has():
+    model = parse(f"""{HEADER} g (float[4] x) => (float[4] y) {{ y = acme.Top(x) }}
+        <domain: "acme", opset_import: ["" : 17]>
+        Top (a) => (b) {{ c = Sin(a) b = ReduceMax<axes = [0]>(c) }}""")
+    for name in ("c", "gone"):
+        model.functions[0].value_info.add(name=name).type.tensor_type.elem_type = 1
+    (function,) = optimized(model, opset=18, passes=()).functions
+    assert [info.name for info in function.value_info] == ["c"]
