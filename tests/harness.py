@@ -106,7 +106,8 @@ def session(model):
 
 
 def run(model, feeds):
-    runner = session(model)
+    """`model` may be a path, or a session."""
+    runner = model if isinstance(model, ort.InferenceSession) else session(model)
     names = [output.name for output in runner.get_outputs()]
     return dict(zip(names, runner.run(names, feeds), strict=True))
 
@@ -133,6 +134,8 @@ def assert_same_outputs(want, got):
             assert_same_outputs(dict(enumerate(value)), dict(enumerate(got[name])))
             continue
         assert (got[name].shape, got[name].dtype) == (value.shape, value.dtype), name
+        if np.array_equal(got[name], value):  # the usual case, and far quicker to see
+            continue
         if value.dtype.kind != "f":
             np.testing.assert_array_equal(got[name], value, err_msg=str(name))
             continue
@@ -145,15 +148,16 @@ def assert_same_outputs(want, got):
 
 def assert_equivalent(before, after, feeds=()):
     """On the given inputs, or else on two made-up sets and an empty batch."""
+    old, new = session(before), session(after)
     for each in feeds or [make_feeds(before), make_feeds(before, seed=1)]:
-        assert_same_outputs(run(before, each), run(after, each))
+        assert_same_outputs(run(old, each), run(new, each))
     if not feeds:
         empty = make_feeds(before, empty=True)
         try:
-            want = run(before, empty)
+            want = run(old, empty)
         except Exception:  # the contract covers only what the original accepts
             return
-        assert_same_outputs(want, run(after, empty))
+        assert_same_outputs(want, run(new, empty))
 
 
 def with_output(model, name):

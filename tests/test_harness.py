@@ -2,6 +2,7 @@
 
 import pytest
 
+from graphopt.ir.log import Log
 from graphopt.ir.tensor import Tensor
 from graphopt.passes import Pass
 from graphopt.pipeline import running
@@ -55,3 +56,24 @@ def test_an_edit_that_goes_around_the_log_fails(edit, monkeypatch):
     monkeypatch.setattr(running, "selected_passes", lambda options: [Pass("sly", "", run)])
     with pytest.raises(pytest.fail.Exception, match=r"sly changed .* and logged no edit"):
         optimized(sketch(X, "y = Gemm(x, w)", w=(4, 4)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"opset": 21},
+        {"opset": 17},
+        {"dtype": "fp16"},
+        {"input_shapes": {"x": [2, 4]}},
+        {"input_values": {"k": 2.0}},
+        {"outputs": ["a"]},
+        {"input_layouts": {"x": ("NC", "CN")}},
+        {"distributed": ["w"]},
+    ],
+    ids=str,
+)
+def test_a_conversion_is_logged_even_if_no_pass_runs(options):
+    body = "a = Relu(x) rows = Gather(w, i) y = Sum(a, rows, k)"
+    model, log = sketch(X + ", int64[N] i, float k", body, w=(5, 4)), Log()
+    assert optimized(model, log, passes=[], **options) != optimized(model, passes=[])
+    assert log.edits

@@ -29,11 +29,14 @@ def pytest_configure():
 
     def watched(run, name, *arguments, **keywords):
         model, edits = run.rewriter.model, run.rewriter.log.edits
-        before, logged = contents(model), len(edits)
+        logged = len(edits)
+        before = vars(run).pop("unchanged_contents", None) or contents(model)
         result = step(run, name, *arguments, **keywords)
-        if len(edits) == logged and (after := contents(model)) != before:
-            changed = [key for key in before | after if before.get(key) != after.get(key)]
-            pytest.fail(f"{name} changed {changed} and logged no edit")
+        if len(edits) == logged:
+            after = run.unchanged_contents = contents(model)
+            if after != before:
+                changed = [key for key in before | after if before.get(key) != after.get(key)]
+                pytest.fail(f"{name} changed {changed} and logged no edit")
         return result
 
     _Run.step = watched

@@ -19,8 +19,9 @@ def fail(error):
 
 
 def end_by(number):
-    from graphopt.runtimes.child_main import announce
+    from graphopt.runtimes.child_main import announce, limit_memory
 
+    limit_memory(1 << 40)  # which also keeps it from leaving a core file
     announce("the last words")
     signal.raise_signal(number)
 

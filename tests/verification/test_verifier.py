@@ -11,7 +11,7 @@ import pytest
 from graphopt.errors import GraphoptError
 from graphopt.options import Options
 from graphopt.pipeline.verifying import subject_of, verifier_for, verify
-from tests.harness import graphopt, parse
+from tests.harness import parse
 
 HEAD = "g (float[4] x) => (float[4] y)"
 RELU = f"{HEAD} {{ y = Relu(x) }}"
@@ -102,13 +102,13 @@ def test_weights_are_read_where_they_lie(name, tmp_path, examine):
     assert (result.status, result.runtime) == ("verified", "onnxruntime")
 
 
-def test_command_exits_1_on_a_mismatch(tmp_path):
+def test_command_exits_1_on_a_mismatch(command, tmp_path):
     a, b = saved(tmp_path / "a.onnx", RELU), saved(tmp_path / "b.onnx", RELU.replace("Relu", "Abs"))
-    assert graphopt("verify", a, a).stdout.startswith("verified in onnxruntime")
-    assert "the output 'y'" in graphopt("verify", a, b, expect=1).stdout
+    assert command("verify", a, a).out.startswith("verified in onnxruntime")
+    assert "the output 'y'" in command("verify", a, b, expect=1).out
 
 
-def test_command_warns_when_unverified_unless_a_verdict_is_required(tmp_path):
+def test_command_warns_when_unverified_unless_a_verdict_is_required(command, tmp_path):
     a = saved(tmp_path / "a.onnx", RELU)
-    assert "warning" in graphopt("verify", a, a, "--verify-timeout", 0).stderr
-    graphopt("verify", a, a, "--verify-timeout", 0, "--require-verified", expect=1)
+    assert "warning" in command("verify", a, a, "--verify-timeout", 0).err
+    command("verify", a, a, "--verify-timeout", 0, "--require-verified", expect=1)
