@@ -13,8 +13,8 @@ def _whole_numbers(g):
     if g.chance(25):
         sizes = g.op("Mul", g.op("Shape", g.tensor()), g.choice([10, 25]))
         return g.op("Cast", sizes, to=TensorProto.FLOAT)
-    x = g.tensor(dtype=F32 if g.float == F16 else g.float, exact=True)
-    tens = g.op("Round", g.op("Mul", x, g.constant(4, x.dtype)))
+    x = g.input([g.choice([4, "N"]), 24], F32 if g.float == F16 else g.float)
+    tens = g.op("Round", g.op("Mul", x, g.constant(8, x.dtype)))
     return g.op("Mul", tens, g.constant(10, x.dtype))
 
 
@@ -36,14 +36,17 @@ def _by_hand(g, x):
 def step(g):
     """Arithmetic on whole numbers, whose results often lie on the edge of the step behind it."""
     x = _whole_numbers(g)
-    for _ in range(g.between(2, 4)):
+    if g.chance(60):
+        x = g.op("Mul", x, g.constant(g.choice([3, 7, 53]), x.dtype))
+        x = g.op("Div", x, g.constant(g.choice([10, 100]), x.dtype))
+    for _ in range(g.between(0, 3)):
         x = _by_hand(g, x)
-    op = g.choice(["Floor", "Ceil", "Round", "Sign", "Cast", "Less", "Greater", "Equal", "Mod"])
+    op = g.choice(["Floor", "Ceil", "Cast"] * 3 + ["Round", "Sign", "Less", "Equal", "Mod"])
     if op == "Cast":
         bounds = (g.constant(bound, x.dtype) for bound in (-1e6, 1e6))
         numbers = g.op("Where", g.op("IsNaN", x), g.constant(0, x.dtype), x)
-        g.op(op, g.op("Clip", numbers, *bounds), to=g.choice([TensorProto.INT64, TensorProto.BOOL]))
-    elif op in ("Less", "Greater", "Equal", "Mod"):
+        g.op(op, g.op("Clip", numbers, *bounds), to=g.choice([TensorProto.INT64, TensorProto.INT32]))
+    elif op in ("Less", "Equal", "Mod"):
         g.op(op, x, g.constant(g.choice([3, 9, 15]), x.dtype), fmod=1 if op == "Mod" else None)
     else:
         g.op(op, x)
@@ -76,7 +79,8 @@ def no_axes(g):
 
 def einsum(g):
     equation = g.choice(["ij,ij->ij", "ij,ij->i", "ij,jk", "...j,...j->...", "i...,i...->...i"])
-    a, b = (g.input([g.choice([1, 3, "M"]) for _ in range(2)]) for _ in range(2))
+    filled = "M" if g.empty_size == "K" else "K"  # an empty operand crashes onnxruntime
+    a, b = (g.input([g.choice([1, 3, filled]) for _ in range(2)]) for _ in range(2))
     g.op("Shape", g.op("Einsum", a, b, equation=equation))
 
 
