@@ -11,15 +11,20 @@ PASSES = Path(__file__).parents[1] / "graphopt" / "passes"
 FIRED = set()
 
 
-def defined_rules():
+def defined_rules(method="edit"):
     """Functions marked with @rule, and the names under which passes make other edits."""
     for path in PASSES.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.FunctionDef):
                 if any(ast.unparse(each).startswith("rule(") for each in node.decorator_list):
                     yield node.name
-            elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "edit":
+            elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") == method:
                 yield from (each.value for each in node.args[:1] if isinstance(each, ast.Constant))
+
+
+def skippable_rules():
+    """Those that ask whether they may fire."""
+    return defined_rules("allows")
 
 
 def pytest_configure():

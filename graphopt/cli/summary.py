@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from graphopt.cli.lines import Line, print_lines
-from graphopt.cli.terminal import byte_size, print_warning
+from graphopt.cli.terminal import byte_size, duration, print_warning
 from graphopt.pipeline.report import Report
 from graphopt.verification import Verification
+from graphopt.verification.timing import Speed
 
 _SHOWN_OPERATORS = 8
 _SHOWN_RULES = 3
@@ -23,6 +24,11 @@ def print_summary(report: Report) -> None:
             f"{undone.node!r}: {undone.mismatch}. This is a bug in the rule; please report it."
         )
     warn_if_unverified(report.source, report.verification)
+    if report.speed is not None and report.speed.is_slowdown:
+        print_warning(
+            f"{report.source}: the result runs slower here, at {report.speed.speedup:.2f}x; "
+            "`graphopt bench` shows where, and --skip leaves out a pass or a rule"
+        )
 
 
 def warn_if_unverified(source: str | None, verification: Verification) -> None:
@@ -39,6 +45,16 @@ def _lines(report: Report) -> Iterator[Line]:
         yield "  nothing to change", ""
     yield from ((f"  note: {note}", "") for note in report.notes)
     yield from verification_lines(report.verification)
+    if report.speed is not None:
+        yield from _speed_lines(report.speed)
+
+
+def _speed_lines(speed: Speed) -> Iterator[Line]:
+    times = f"{duration(speed.seconds_before)} -> {duration(speed.seconds_after)}"
+    noise = ", within the noise" * speed.within_noise
+    yield f"  speed-up {speed.speedup:.2f}x{noise} ({times} on one thread)", "bold"
+    if speed.made_up_sizes:
+        yield "    timed on small, made-up sizes; --inputs gives it real ones", "dim"
 
 
 def verification_lines(verification: Verification) -> Iterator[Line]:

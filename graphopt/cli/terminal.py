@@ -63,6 +63,11 @@ def byte_size(count: int) -> str:
     return decimal(count)
 
 
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.{1 if seconds * scale >= 10 else 2}f} {unit}"
+
+
 class ProgressBar:
     """On stderr, and only on a terminal."""
 

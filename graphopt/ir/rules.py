@@ -33,3 +33,7 @@ def rules_of(*modules: ModuleType) -> list[Rule]:
     """The rules of each module, in the order of their definition."""
     members: Iterable[object] = (item for module in modules for item in vars(module).values())
     return [item for item in members if isinstance(item, Rule)]
+
+
+def names_of(rules: Iterable[Rule]) -> tuple[str, ...]:
+    return tuple(each.name for each in rules)

@@ -1,6 +1,6 @@
 """The passes. Each leaves a correct model on its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,4 +26,5 @@ class Pass:
     summary: str
     run: Callable[[Rewriter, Options], None]
     remarks: Callable[[Model, Options], Remarks] = lambda _model, _options: Remarks()
+    rules: Sequence[str] = ()  # the names in its log, which `--skip` takes
     is_late: bool = False  # it waits until the others have come to rest, as it hides patterns

@@ -28,6 +28,7 @@ from graphopt.pipeline.verifying import accepts, subject_of, verifier_for
 from graphopt.sources import Source, diagnose, name_of, read_model, stored_size
 from graphopt.targets import target_for
 from graphopt.verification import Verification, Verifier
+from graphopt.verification.timing import Speed
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class Job:
                 with self._attempt(model, log, self.options) as (staged, remarks):
                     verification = self._verify(staged, verifier)
                     if not blame.undo_first_fault(log, verification):
+                        speed = self._speed(verifier, verification, log)
                         stack.close()  # Windows renames no file that the runtime has open
                         after = Census.of(model, staged.size)
                         edits = [detached(edit) for edit in log.edits]
@@ -92,7 +94,9 @@ class Job:
                 model = read_model(self.source)
         source = None if self.path is None else str(self.path)
         said = remarks.notes, [*doubts, *remarks.warnings], remarks.details
-        return Report(source, output, before, after, verification, blame.undone, *said, edits)
+        return Report(
+            source, output, before, after, verification, blame.undone, *said, edits, speed
+        )
 
     def _referee(self, model: Model) -> AbstractContextManager[Referee | None]:
         if not self.options.tune:
@@ -122,6 +126,12 @@ class Job:
             return Verification("skipped")
         self.progress("verify")
         return verifier.check(subject_of(staged.path))
+
+    def _speed(self, verifier: Verifier | None, verdict: Verification, log: Log) -> Speed | None:
+        if verifier is None or verdict.status != "verified" or not log.edits:
+            return None
+        self.progress("time")
+        return verifier.speed()
 
     def _probe(self, log: Log, verifier: Verifier | None) -> Verification:
         options = replace(self.options, dump_passes=None)

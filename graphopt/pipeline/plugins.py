@@ -5,7 +5,7 @@ from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
 from graphopt.errors import GraphoptError, about
-from graphopt.ir.rules import Rule, rules_of
+from graphopt.ir.rules import Rule, names_of, rules_of
 from graphopt.passes import Pass
 
 
@@ -31,5 +31,7 @@ def _load(point: EntryPoint) -> Pass:
     rules = rules_of(loaded) if isinstance(loaded, ModuleType) else [loaded]
     if not rules or not isinstance(rules[0], Rule):
         raise GraphoptError("it must name a Pass, a rule, or a module of rules")
-    summary = f"Installed rules: {', '.join(rule.name for rule in rules)}"
-    return Pass(point.name, summary, lambda rewriter, _options: rewriter.apply(rules))
+    summary = f"Installed rules: {', '.join(names_of(rules))}"
+    return Pass(
+        point.name, summary, lambda rewriter, _options: rewriter.apply(rules), rules=names_of(rules)
+    )

@@ -15,6 +15,7 @@ from graphopt.ir.graph import Graph, Model
 from graphopt.ir.log import Edit
 from graphopt.ir.tensor import Tensor
 from graphopt.verification import Verification
+from graphopt.verification.timing import Speed
 
 FORMAT_VERSION = 1
 
@@ -56,6 +57,7 @@ class Report:
     warnings: list[str]
     details: dict[str, Any]
     edits: list[Edit] = field(repr=False)
+    speed: Speed | None = None
 
     @property
     def passes(self) -> dict[str, dict[str, int]]:
@@ -74,6 +76,7 @@ class Report:
             "after": {"nodes": self.after.nodes, **asdict(self.after)},
             "passes": self.passes,
             "verification": self.verification.to_json(),
+            "speed": None if self.speed is None else self.speed.to_json(),
             "rolled_back": [asdict(each) for each in self.rolled_back],
             "notes": self.notes,
             "warnings": self.warnings,

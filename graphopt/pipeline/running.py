@@ -36,6 +36,7 @@ def transform(
     target = target_for(options)
     referee = referee or EstimatingReferee(target)
     rewriter = Rewriter(model, log, options.trust_dim_names, target, referee)
+    rewriter.log.banned |= {(name, "") for name in options.skip}
     run = _Run(rewriter, options, progress)
     for stage in PIPELINE:
         if isinstance(stage, Once):

@@ -1,5 +1,6 @@
 """The pipeline: all that happens to a graph between reading and writing, from top to bottom."""
 
+import difflib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -78,8 +79,12 @@ def all_passes() -> tuple[Pass, ...]:
 
 def selected_passes(options: Options) -> list[Pass]:
     known = {each.name: each for each in all_passes()}
-    for name in (*(options.passes or ()), *options.skip):
+    rules = [name for each in known.values() for name in each.rules]
+    for name in (*(options.passes or ()), *(name for name in options.skip if name not in rules)):
         if name not in known:
-            raise GraphoptError(f"there is no pass {name!r}; the passes are {', '.join(known)}")
+            near = difflib.get_close_matches(name, rules) if name in options.skip else ()
+            also = f", and --skip also takes rules such as {', '.join(near)}" if near else ""
+            listed = ", ".join(known)
+            raise GraphoptError(f"there is no pass {name!r}; the passes are {listed}{also}")
     wanted: Iterable[str] = known if options.passes is None else options.passes
     return [each for name, each in known.items() if name in wanted and name not in options.skip]

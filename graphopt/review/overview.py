@@ -3,8 +3,11 @@
 from collections import Counter
 from typing import Any
 
+from graphopt.analysis.sizes import typical_shape, usual_sizes
+from graphopt.analysis.work import multiply_adds
 from graphopt.errors import guarded
-from graphopt.ir.graph import Model
+from graphopt.ir import dims
+from graphopt.ir.graph import Graph, Model
 from graphopt.passes import lookup_tables, lower_cond, momentum_inputs, variable_format
 from graphopt.pipeline.report import Census
 from graphopt.review import spelling
@@ -37,12 +40,36 @@ def overview(source: Source) -> Facts:
             ],
             "nodes": census.nodes,
             "operators": {str(op): n for op, n in Counter(census.operators).most_common()},
+            "multiply_adds": _multiply_adds(model),
             "weights": _weights(subject),
             "formats": _formats(subject),
             "variables": _variables(model),
             "tables": _tables(model),
             "conditionals": _conditionals(model),
         }
+
+
+def _multiply_adds(model: Model) -> Facts:
+    """Of one run. An If counts as its larger branch, and a loop's body once."""
+    inputs = model.graph.inputs
+    assumed = usual_sizes(inputs)
+
+    def counted(graph: Graph) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for node in graph.nodes:
+            counts[node.op] += multiply_adds(node, assumed)
+            counts.update(max(map(counted, node.subgraphs), key=Counter.total, default={}))
+        return +counts
+
+    by_operator = counted(model.graph)
+    open_inputs = [value for value in inputs if value.shape and dims.static(value.shape) is None]
+    return {
+        "total": by_operator.total(),
+        "operators": dict(by_operator.most_common()),
+        "assumed_shapes": {
+            value.name: list(typical_shape(value, assumed)) for value in open_inputs
+        },
+    }
 
 
 def _weights(subject: Subject) -> Facts:

@@ -1,8 +1,12 @@
 """onnxruntime, on its CPU provider unless a caller brings another."""
 
+import json
 import os
 import re
+import tempfile
 import threading
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
@@ -11,10 +15,12 @@ from typing import Any
 
 from graphopt.ir import dtypes
 from graphopt.runtimes.session import Mode, Openable, Refused, Session, Values
+from graphopt.runtimes.stopwatch import Median
 
 _TELEMETRY_SWITCH = "ORT_DISABLE_TELEMETRY"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _THREADS = min(4, os.cpu_count() or 1)  # the stack of each counts toward a child's memory
+_WITH_SUBGRAPHS = ("If", "Loop", "Scan")  # their time is that of the nodes within
 _FATAL_ONLY = 4
 _YEAR = 3e7  # seconds; a timer takes no infinity
 _READABLE = {f"tensor({dtypes.name(dtype)})" for dtype in (*dtypes.NATIVE, dtypes.STRING)}
@@ -58,9 +64,25 @@ class OrtSession(Session):
     name = "onnxruntime"
     _falls_back = False  # to another provider, and with a message on stdout
 
-    def __init__(self, model: Openable, mode: Mode = Mode.DEPLOYED) -> None:
-        _library()  # failing to import it is no refusal of the model
-        super().__init__(model, mode)
+    @classmethod
+    def prepare(cls) -> None:
+        _library()
+
+    @classmethod
+    def profile(cls, model: Openable, feeds: Values, runs: int, threads: int) -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as folder:
+            session = _ProfilingSession(model, threads, folder)
+            for _ in range(runs):
+                session.run(feeds)
+            events = json.loads(Path(session._session.end_profiling()).read_bytes())
+        starts = sorted(each["ts"] for each in events if each["name"] == "model_run")
+        seconds: dict[str, list[float]] = defaultdict(lambda: [0.0] * runs)
+        for event in events:
+            op = event["args"].get("op_name") if event["name"].endswith("_kernel_time") else None
+            if op and op not in _WITH_SUBGRAPHS:
+                seconds[op][bisect(starts, event["ts"]) - 1] += event["dur"] / 1e6
+        # The first run also allocates.
+        return {op: Median.of(by_run[1:]).value for op, by_run in seconds.items()}
 
     def unreadable(self) -> set[str]:
         return {each.name for each in self._session.get_outputs() if each.type not in _READABLE}
@@ -85,7 +107,7 @@ class OrtSession(Session):
         ort = _library()
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = _THREADS if mode in (Mode.DEPLOYED, Mode.PLAIN) else 1
+        options.intra_op_num_threads = _THREADS if mode is Mode.PLAIN else self.threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if mode in (Mode.PLAIN, Mode.REPRODUCIBLE):
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -112,6 +134,18 @@ class OrtSession(Session):
         if "terminate flag" in message:
             return Refused("it ran out of time", out_of_resources=True)
         return Refused(_NOISE.sub("", message).strip())
+
+
+class _ProfilingSession(OrtSession):
+    def __init__(self, model: Openable, threads: int, folder: str) -> None:
+        self._folder = folder
+        super().__init__(model, threads=threads)
+
+    def _settings(self, mode: Mode) -> tuple[Any, Any]:
+        options, providers = super()._settings(mode)
+        options.enable_profiling = True
+        options.profile_file_prefix = os.path.join(self._folder, "profile")
+        return options, providers
 
 
 class CallersOrtSession(OrtSession):

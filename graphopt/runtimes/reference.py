@@ -1,5 +1,6 @@
 """`onnx.reference`, for operators that no other runtime has, such as the training optimizers."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,10 @@ from graphopt.runtimes.session import Mode, Openable, Session, Values
 class ReferenceSession(Session):
     name = "onnx.reference"
     optimizes = False
+
+    @classmethod
+    def prepare(cls) -> None:
+        import_module("onnx.reference")
 
     def _open(self, model: Openable, mode: Mode) -> None:
         import onnx

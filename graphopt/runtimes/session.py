@@ -23,7 +23,6 @@ class Openable:
 
 class Mode(Enum):
     DEPLOYED = auto()  # as users run it: with the runtime's own optimizations
-    ONE_THREAD = auto()  # the same on one thread, which is how times are compared
     PLAIN = auto()  # each node as the model spells it
     REPRODUCIBLE = auto()  # plain, on one thread, so that no sum depends on the machine's cores
 
@@ -45,7 +44,10 @@ class Session(ABC):
     inputs: list[str]  # with those that have a default
     outputs: list[str]
 
-    def __init__(self, model: Openable, mode: Mode = Mode.DEPLOYED) -> None:
+    def __init__(self, model: Openable, mode: Mode = Mode.DEPLOYED, threads: int = 1) -> None:
+        """`threads` is for a deployed model; with 0, the runtime chooses."""
+        self.threads = threads
+        self.prepare()  # failing to import the runtime is no refusal of the model
         with self._refusing():
             self._open(model, mode)
 
@@ -61,6 +63,15 @@ class Session(ABC):
     def repeater(self, feeds: Mapping[str, Any]) -> Callable[[], object]:
         """One run on these feeds, with little of our own time around it. It may raise anything."""
         return lambda: self.run(feeds)
+
+    @classmethod
+    def prepare(cls) -> None:
+        """Import the runtime."""
+
+    @classmethod
+    def profile(cls, model: Openable, feeds: Values, runs: int, threads: int) -> dict[str, float]:
+        """The seconds that one run spends in each kind of operator, if the runtime can tell."""
+        return {}
 
     def unreadable(self) -> set[str]:
         """The outputs whose type it can't hand over."""

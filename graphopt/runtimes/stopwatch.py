@@ -3,15 +3,13 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphopt.runtimes.session import Session
 
-Clock = Callable[[], float]
-
 # One thread's work is told best by the processor's time, but Windows counts that in long ticks.
-ONE_THREAD_CLOCK: Clock = time.perf_counter if sys.platform == "win32" else time.process_time
+_ONE_THREAD_CLOCK = time.perf_counter if sys.platform == "win32" else time.process_time
 
 
 class Median(NamedTuple):
@@ -34,12 +32,14 @@ def in_turns(
     feeds: Sequence[Mapping[str, Any]],
     seconds: float,
     least: int = 6,
-    clock: Clock = ONE_THREAD_CLOCK,
+    are_warm: bool = False,
 ) -> list[list[float]]:
-    """The seconds of each session's runs on its feeds. A first run of each is not counted."""
+    """The seconds of each session's runs on its feeds. Cold ones first run once, untimed."""
+    clock = _ONE_THREAD_CLOCK if sessions[0].threads == 1 else time.perf_counter
     runs = []
     for session, given in zip(sessions, feeds, strict=True):
-        session.run(given)
+        if not are_warm:
+            session.run(given)
         runs.append(session.repeater(given))
     times: list[list[float]] = [[] for _ in runs]
     deadline = time.monotonic() + seconds

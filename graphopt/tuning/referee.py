@@ -11,7 +11,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.contest import Contest
 from graphopt.ir.graph import Model, Node
 from graphopt.ir.target import Target
-from graphopt.runtimes import Mode, Openable, OrtSession, Refused, Values
+from graphopt.runtimes import Openable, OrtSession, Refused, Values
 from graphopt.runtimes.child import Child, Died
 from graphopt.runtimes.child_main import BrokeDown
 from graphopt.runtimes.stopwatch import Median, in_turns, speedup
@@ -121,7 +121,7 @@ class TimingReferee(EstimatingReferee):
 
 
 def _race(models: Sequence[Openable], feeds: Sequence[Values]) -> Median:
-    sessions = [OrtSession(model, Mode.ONE_THREAD) for model in models]
+    sessions = [OrtSession(model) for model in models]
     before, after = in_turns(sessions, feeds, _QUICK_LOOK)
     found = speedup(before, after)
     if found.low <= _LEAST_GAIN < found.high:

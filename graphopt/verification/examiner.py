@@ -27,6 +27,7 @@ from graphopt.verification.running.programs import (
 from graphopt.verification.running.seeds import seed_random_nodes
 from graphopt.verification.running.trials import run_trials
 from graphopt.verification.task import CANDIDATE, CannotVerify, Mismatch, Task
+from graphopt.verification.timing import Speed, measure_speed
 
 
 class Examiner:
@@ -35,6 +36,7 @@ class Examiner:
         limit_memory(task.memory)
         self.task, self.programs = task, programs_of(task.original)
         self.originals: dict[str, Original | CannotVerify] = {}
+        self.last: DeployedComparison | None = None
         self.is_step = task.policy.is_step and STEP in self.programs
         self.main = STEP if self.is_step else INFERENCE  # the program that the result's file runs
         for name, program in self.programs.items():
@@ -48,6 +50,10 @@ class Examiner:
 
     def check(self, file: Openable, candidate: Packed) -> Verification:
         return _verdict(lambda: self._check(file, programs_of(candidate)))
+
+    def speed(self) -> Speed | None:
+        """Of the last candidate."""
+        return None if self.last is None else measure_speed(self.last)
 
     def check_served(self, file: Openable, serve: Callable[[], Session]) -> Verification:
         return _verdict(lambda: self._check_served(file, serve))
@@ -85,7 +91,7 @@ class Examiner:
             raise Mismatch("the training_info has other graphs")
         else:
             require_same_interface(main, theirs[INFERENCE], translation, policy)
-        deployed = DeployedComparison(self.file, translation)
+        deployed = self.last = DeployedComparison(self.file, translation)
         lowered = self._is_lowered(theirs[self.main])
         if way := (OrtSession, Mode.DEPLOYED) if lowered else self._way(deployed):
             deployed.run(lambda: way[0](file, way[1]))

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -17,6 +18,7 @@ from graphopt.verification.inputs.given import load_given
 from graphopt.verification.policy import Policy
 from graphopt.verification.result import Verification
 from graphopt.verification.task import CANDIDATE, Task
+from graphopt.verification.timing import Speed
 
 _MAX_CRASHES = 4
 _BASE_MEMORY = 900 << 20
@@ -58,6 +60,13 @@ class Verifier:
 
     def check(self, candidate: Subject) -> Verification:
         return self._ask(Examiner.check, candidate.file, pack(candidate.model))
+
+    def speed(self) -> Speed | None:
+        """Of the candidate that was last verified; None if it can't be timed."""
+        if self._child is not None:
+            with suppress(TimeoutError, Refused, BrokeDown, Died):
+                return self._child.call(time.monotonic() + self._timeout, Examiner.speed)
+        return None
 
     def check_served(self, file: Openable, serve: Callable[[], Session]) -> Verification:
         """For a file that answers only through `serve`, which must be fit to pickle."""

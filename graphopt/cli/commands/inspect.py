@@ -44,6 +44,7 @@ def _lines(model: Path, facts: Facts) -> Iterator[Line]:
         "inputs": map(_port, facts["inputs"]),
         "outputs": map(_port, facts["outputs"]),
         f"operators ({counted(facts['nodes'], 'node')})": _tally(facts["operators"].items()),
+        f"multiply-adds ({facts['multiply_adds']['total']:,})": _work(facts["multiply_adds"]),
         f"largest weights (of {weights['count']:,}, {byte_size(weights['bytes'])} in all)": (
             f"{byte_size(w['bytes']):>9}  {w['name']}: {w['type']}" for w in weights["largest"]
         ),
@@ -66,6 +67,13 @@ def _tally(counts: Iterable[tuple[str, int]]) -> list[str]:
     cells = [f"{count:>6,} {name:<18}" for name, count in counts]
     rows = (cells[start : start + _COLUMNS] for start in range(0, len(cells), _COLUMNS))
     return [" ".join(row).rstrip() for row in rows]
+
+
+def _work(work: Facts) -> Iterator[str]:
+    yield from (f"{count:>18,} {op}" for op, count in work["operators"].items())
+    if work["operators"] and work["assumed_shapes"]:
+        shapes = [f"{name}{shape}" for name, shape in work["assumed_shapes"].items()]
+        yield f"with open sizes taken as {_some(shapes)}"
 
 
 def _formats(facts: Facts) -> Iterator[str]:

@@ -43,7 +43,7 @@ def optimize(
     target: Annotated[str | None, Option(help="Let the result depend on this runtime.")] = None,
     tune: Annotated[bool, Option("--tune", help="Time the alternatives on this machine.")] = False,
     passes: Annotated[Texts, Option(metavar="A,B", help="Run only these passes.")] = None,
-    skip: Annotated[Texts, Option(metavar="A,B", help="Leave these passes out.")] = None,
+    skip: Annotated[Texts, Option(metavar="A,B", help="Leave out passes or rules.")] = None,
     diff: Annotated[bool, Option("--diff", help="Show each pass's changes.")] = False,
     diff_full: Annotated[bool, Option("--diff-full", help="Show repeated changes too.")] = False,
     dump_passes: Annotated[str | None, flags.written("Save the model after each pass.")] = None,

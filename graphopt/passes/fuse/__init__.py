@@ -2,7 +2,7 @@
 
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.rules import rules_of
+from graphopt.ir.rules import names_of, rules_of
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
 from graphopt.passes.fuse import (
@@ -37,5 +37,9 @@ def _remarks(model: Model, options: Options) -> Remarks:
 
 
 PASS = Pass(
-    "fuse", "Fold scales into weights, and patterns into standard operators", _run, _remarks
+    "fuse",
+    "Fold scales into weights, and patterns into standard operators",
+    _run,
+    _remarks,
+    rules=names_of(RULES),
 )

@@ -45,4 +45,5 @@ PASS = Pass(
     "Store a tied table once, make lookups of one-hot products, and drop repeated lookups",
     _run,
     _remarks,
+    rules=("one_hot_to_lookup", "tie_table", "drop_repeated_lookup"),
 )

@@ -17,6 +17,10 @@ from graphopt.targets import target_for
 __all__ = ["PASS", "Conditional", "conditionals", "lower_rowwise"]
 
 _MAX_NOTES = 5
+_EDITS = (
+    "inline_decided_if drop_failing_branch swap_branches hoist_shared_node drop_if_output "
+    "if_to_where sink_shared_node rowwise_to_where rowwise_to_scatter"
+)
 _SHRINKING = (
     drop_negation,
     sharing.hoist_shared_nodes,
@@ -80,4 +84,5 @@ PASS = Pass(
     "Inline Ifs that go one way, share what branches have in common, and make cheap ones Where",
     _run,
     _remarks,
+    rules=_EDITS.split(),
 )

@@ -27,4 +27,5 @@ PASS = Pass(
     "Give each optimizer's accumulators the format of their variable",
     lambda rewriter, _options: align(rewriter),
     _remarks,
+    rules=("align_optimizer", "align_accumulator", "repair_accumulator"),
 )

@@ -1,7 +1,7 @@
 """The `save-work` pass: other spellings in standard operators, taken where they run faster."""
 
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.rules import rules_of
+from graphopt.ir.rules import names_of, rules_of
 from graphopt.options import Options
 from graphopt.passes import Pass
 from graphopt.passes.save_work import (
@@ -22,4 +22,6 @@ def _run(rewriter: Rewriter, _options: Options) -> None:
     rewriter.apply(RULES)
 
 
-PASS = Pass("save-work", "Choose the spellings that run faster", _run, is_late=True)
+PASS = Pass(
+    "save-work", "Choose the spellings that run faster", _run, is_late=True, rules=names_of(RULES)
+)

@@ -1,7 +1,7 @@
 """The `simplify` pass: folding, sharing, dead code, no-ops and chains."""
 
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.rules import rules_of
+from graphopt.ir.rules import names_of, rules_of
 from graphopt.options import Options
 from graphopt.passes import Pass
 from graphopt.passes.simplify import (
@@ -27,6 +27,10 @@ from graphopt.passes.simplify.sharing import sharing_rule
 RULES = rules_of(
     folding, no_ops, views, transposes, casts, slices, concats, broadcasts, arithmetic, sequences
 )
+_OTHER_EDITS = (
+    "inline_function dead_function dead_node dead_weight share_node share_shape shorten_shape "
+    "fold_constant lift_constant share_weight stale_shape"
+)
 
 
 def _run(rewriter: Rewriter, _options: Options) -> None:
@@ -38,4 +42,9 @@ def _run(rewriter: Rewriter, _options: Options) -> None:
     drop_stale_declarations(rewriter)
 
 
-PASS = Pass("simplify", "Fold constants and shapes, share repeats, drop what does nothing", _run)
+PASS = Pass(
+    "simplify",
+    "Fold constants and shapes, share repeats, drop what does nothing",
+    _run,
+    rules=(*names_of(RULES), *_OTHER_EDITS.split()),
+)

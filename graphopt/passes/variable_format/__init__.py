@@ -3,7 +3,7 @@
 from graphopt.ir.format_records import renamed_variables
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.rules import rules_of
+from graphopt.ir.rules import names_of, rules_of
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
 from graphopt.passes.variable_format import weights
@@ -33,4 +33,5 @@ PASS = Pass(
     "Cancel Transposes, and store weights in the format that their users want",
     _run,
     _remarks,
+    rules=("change_format", "merge_conversions", *names_of(_WEIGHT_RULES)),
 )

@@ -23,6 +23,7 @@ class DeployedComparison:
         self.tolerance = tolerance_for(self.policy)
         # A step or a cut is not what the original file computes, and need not run as a whole.
         self.is_part = self.policy.is_step or bool(self.policy.kept_outputs)
+        self.session: Session | None = None  # of the result
         self.results: dict[Case, Values] = {}
         self.notes: list[str] = []
         self.sensitive: dict[str, None] = {}
@@ -32,7 +33,7 @@ class DeployedComparison:
     def run(self, open_result: Callable[[], Session], skipped: Collection[Case] = ()) -> None:
         """Raises Mismatch if the result doesn't open. Its answers are kept for `judge`."""
         try:
-            session = open_result()
+            session = self.session = open_result()
         except Refused as refusal:
             raise verdict_on(refusal, "the runtime can't load the result") from refusal
         for case in self.file.cases:

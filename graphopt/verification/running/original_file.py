@@ -15,6 +15,7 @@ class OriginalFile:
         """Without an `original`, no inputs are known, and the file is only opened."""
         self.task, self.original = task, original
         self.way: tuple[type[Session], Mode] | None = None  # how it opened, if it did
+        self.session: Session | None = None
         self.refusal = ""  # the first
         self.results: dict[Case, Values] = {}
         self._plain: Session | None = None
@@ -39,6 +40,10 @@ class OriginalFile:
         exotic = any(dtypes.is_exotic(v.dtype) for v in (*self.original.required, *graph.outputs))
         return [] if exotic else self.original.cases
 
+    @property
+    def is_deployed(self) -> bool:
+        return self.way is not None and self.way[1] is Mode.DEPLOYED
+
     def unoptimized(self, case: Case) -> Values:
         """What the file gives with the runtime's optimizations off; nothing if it then fails."""
         with suppress(Refused):
@@ -50,7 +55,7 @@ class OriginalFile:
     def _run(self, runtime: type[Session], mode: Mode) -> None:
         with self._trying(f"opening in {runtime.name}, {mode}"):
             session = runtime(self.task.file, mode)
-        self.way = runtime, mode
+        self.way, self.session = (runtime, mode), session
         # A training step is fed its state, which the file holds as constants.
         constants = (
             {v.name for v in self.original.model.graph.initializers} if self.original else set()

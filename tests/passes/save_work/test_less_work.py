@@ -149,7 +149,7 @@ def test_random_chains_keep_their_answers(seed):
     (
         IMAGE,
         "a = Conv(x, w, b) "
-        "y = AveragePool<kernel_shape=[4,4], strides=[4,4], pads=[1,1,1,1], count_include_pad=1>(a)",
+        "y = AveragePool<kernel_shape=[4,4],strides=[4,4],pads=[1,1,1,1],count_include_pad=1>(a)",
         "y = AveragePool<count_include_pad=1, kernel_shape=[4,4], pads=[1,1,1,1], strides=[4,4]>("
         "Conv(x, float[16,16,1,1], float[16]))",
         POINTWISE,

@@ -1,0 +1,37 @@
+"""Sets up `bench` from a user's files and options."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from graphopt.errors import GraphoptError, about, guarded
+from graphopt.options import Options
+from graphopt.pipeline.real_inputs import real_inputs
+from graphopt.pipeline.running import Progress
+from graphopt.pipeline.slips import as_meant
+from graphopt.pipeline.verifying import subject_of
+from graphopt.sources import diagnose
+from graphopt.tuning.bench import Facts, bench
+from graphopt.verification import Subject
+
+
+def bench_files(
+    paths: Sequence[Path], options: Options, threads: int, seconds: float, progress: Progress
+) -> Facts:
+    options, subjects = as_meant(options), [(str(path), _subject(path)) for path in paths]
+    model = subjects[0][1].model
+    with about(paths[0]):
+        _require_fitting_pins(subjects[0][1], options)
+        feeds = next(real_inputs(model, options), None)
+    return bench(subjects, feeds, options.input_shapes, threads, seconds, progress)
+
+
+def _subject(path: Path) -> Subject:
+    with guarded(str(path), lambda: diagnose(path)):
+        return subject_of(path)
+
+
+def _require_fitting_pins(subject: Subject, options: Options) -> None:
+    names = [value.name for value in subject.model.graph.inputs]
+    for name in options.input_shapes:
+        if name not in names:
+            raise GraphoptError(f"there is no input {name!r}; the inputs are {', '.join(names)}")

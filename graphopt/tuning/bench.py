@@ -1,0 +1,153 @@
+"""`bench`: the latency, load time, memory and profile of one model, or of two in turns."""
+
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+
+from graphopt.errors import GraphoptError, about
+from graphopt.io.packing import Packed, pack, unpack
+from graphopt.ir.graph import Model
+from graphopt.ir.proto import ModelProto
+from graphopt.ir.shapes import Analysis
+from graphopt.runtimes import Openable, OrtSession, Refused, Session, Values
+from graphopt.runtimes.child import Child, Died
+from graphopt.runtimes.child_main import BrokeDown
+from graphopt.runtimes.stopwatch import in_turns, speedup
+from graphopt.verification import Subject
+from graphopt.verification.inputs.filling import Filler, Style
+from graphopt.verification.inputs.sizes import Shapes, Sizer
+
+FORMAT_VERSION = 1
+
+Facts = dict[str, Any]
+Pins = Mapping[str, Sequence[int | str]]
+
+# Of the ladders of sizes, first those that people serve: 64 tokens, or an image of 224 by 128.
+_SERVING_RUNGS = (5, 4, 2, 7, 9, 12, 0)
+_MOST_ATTEMPTS = 200
+_MOST_PROFILED_RUNS = 20
+
+
+def bench(
+    subjects: Sequence[tuple[str, Subject]],
+    feeds: Values | None,
+    pins: Pins,
+    threads: int,
+    seconds: float,
+    progress: Callable[[str], None],
+) -> Facts:
+    """Without `feeds`, it makes up inputs that the first model takes."""
+    runtime, given = OrtSession, feeds
+    if given is None:
+        progress("inputs")
+        given = _made_up(*subjects[0], pins, runtime)
+    models = []
+    for name, subject in subjects:
+        progress(f"load {name}")
+        with _running(name) as child:
+            models.append(
+                {"path": name} | child.call(math.inf, _alone, runtime, subject.file, given, threads)
+            )
+    progress("time")
+    files = [subject.file for _, subject in subjects]
+    with _running(" and ".join(name for name, _ in subjects)) as child:
+        times = child.call(math.inf, _together, runtime, files, given, threads, seconds)
+    for facts, taken in zip(models, times, strict=True):
+        facts["latency"] = _latency(taken)
+    shapes = {
+        name: list(feed.shape) for name, feed in given.items() if isinstance(feed, np.ndarray)
+    }
+    found: Facts = {"format_version": FORMAT_VERSION, "runtime": runtime.name, "threads": threads}
+    found |= {"shapes": shapes, "made_up_inputs": feeds is None, "models": models}
+    if len(times) == 2:
+        found["speedup"], *found["speedup_range"] = speedup(*times)
+    return found
+
+
+@contextmanager
+def _running(name: str) -> Iterator[Child]:
+    with about(name), Child() as child:
+        try:
+            yield child
+        except (Refused, BrokeDown, Died) as failure:
+            raise GraphoptError(f"it can't be run: {failure}") from failure
+
+
+def _made_up(name: str, subject: Subject, pins: Pins, runtime: type[Session]) -> Values:
+    with _running(name) as child:
+        return child.call(
+            math.inf, _accepted_inputs, runtime, subject.file, pack(subject.model), pins
+        )
+
+
+def _accepted_inputs(runtime: type[Session], file: Openable, packed: Packed, pins: Pins) -> Values:
+    model = unpack(ModelProto.FromString(packed.message), packed.folder)
+    session, refusals = runtime(file), []
+    for feeds in islice(_proposals(model, pins), _MOST_ATTEMPTS):
+        try:
+            session.run(feeds)
+        except Refused as refusal:
+            refusals.append(refusal)
+        else:
+            return feeds
+    raise Refused(f"it takes no made-up inputs ({refusals[0]}); give it --inputs")
+
+
+def _proposals(model: Model, pins: Pins) -> Iterator[Values]:
+    analysis = Analysis(model)
+    for _ in range(2):  # the second time, the inputs' shapes say what the operators demand
+        analysis.run()
+    required = [value for value in model.graph.inputs if value.default is None]
+    sizer, filler = Sizer(required, pins), Filler(required)
+    tried: list[Shapes] = []
+    for rung, recipe in product(_SERVING_RUNGS, sizer.recipes()):
+        shapes = sizer.shapes(replace(recipe, batch=1, rung=rung))
+        if shapes not in tried:
+            tried.append(shapes)
+            yield from (filler.feeds(shapes, style) for style in (Style.PLAIN, Style.ONES))
+    # Then all that verification would try.
+    yield from (filler.feeds(sizer.shapes(recipe), Style.LOW) for recipe in sizer.recipes())
+
+
+def _alone(runtime: type[Session], file: Openable, feeds: Values, threads: int) -> Facts:
+    """In a process of its own, whose peak memory is then this model's."""
+    runtime.prepare()
+    start = time.perf_counter()
+    session = runtime(file, threads=threads)
+    loaded = time.perf_counter()
+    session.run(feeds)
+    runs = min(max(int(1 / (time.perf_counter() - loaded)), 2), _MOST_PROFILED_RUNS)
+    facts = {"load_seconds": loaded - start, "peak_memory": _peak_memory()}
+    del session
+    operators = runtime.profile(file, feeds, runs, threads)
+    return facts | {"operators": dict(sorted(operators.items(), key=lambda item: -item[1]))}
+
+
+def _peak_memory() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+def _together(
+    runtime: type[Session], files: Sequence[Openable], feeds: Values, threads: int, seconds: float
+) -> list[list[float]]:
+    sessions = [runtime(file, threads=threads) for file in files]
+    return in_turns(sessions, [feeds] * len(files), seconds)
+
+
+def _latency(times: Sequence[float]) -> Facts:
+    tenths = statistics.quantiles(times, n=10, method="inclusive")
+    return {"median": tenths[4], "p10": tenths[0], "p90": tenths[-1], "runs": len(times)}
