@@ -66,7 +66,8 @@ class Session(ABC):
 
     @classmethod
     def prepare(cls) -> None:
-        """Import the runtime."""
+        """Import the runtime, if it is one that needs importing."""
+        return
 
     @classmethod
     def profile(cls, model: Openable, feeds: Values, runs: int, threads: int) -> dict[str, float]:

@@ -45,7 +45,9 @@ def step(g):
     if op == "Cast":
         bounds = (g.constant(bound, x.dtype) for bound in (-1e6, 1e6))
         numbers = g.op("Where", g.op("IsNaN", x), g.constant(0, x.dtype), x)
-        g.op(op, g.op("Clip", numbers, *bounds), to=g.choice([TensorProto.INT64, TensorProto.INT32]))
+        g.op(
+            op, g.op("Clip", numbers, *bounds), to=g.choice([TensorProto.INT64, TensorProto.INT32])
+        )
     elif op in ("Less", "Equal", "Mod"):
         g.op(op, x, g.constant(g.choice([3, 9, 15]), x.dtype), fmod=1 if op == "Mod" else None)
     else:

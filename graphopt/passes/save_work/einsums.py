@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.ir import dims, dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.dims import Dim
@@ -26,7 +27,7 @@ class Operand(NamedTuple):
 def einsum_as_matmul(node: Node, build: Builder) -> Value | None:
     """Einsum<"bqd,bkd->bqk">(a, b) -> MatMul(a, Transpose(b))"""
     parsed = _parsed(node) if node.output.dtype in (dtypes.FLOAT, dtypes.DOUBLE) else None
-    if parsed is None:
+    if parsed is None or rounding_matters(node.output, build):
         return None
     a, b, result = parsed
     # The weight goes second; or else the operand that has the result's last axis.

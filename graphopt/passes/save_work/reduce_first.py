@@ -1,5 +1,6 @@
 """Averages or sums rows before a linear layer, not after it."""
 
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.analysis.rows import rows_behind
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
@@ -23,6 +24,8 @@ def reduce_first(node: Node, build: Builder) -> Value | None:
         steps.append(step)
         source = step[0].inputs[step[1]]
     if not any(layer.op in facts.PRODUCTS for layer, _ in steps):
+        return None
+    if rounding_matters(node.output, build):
         return None
     keeps = node.attrs.get("keepdims", 1) or all(_needs_no_axis(*step, axes) for step in steps)
     result = build.like(

@@ -12,6 +12,7 @@ WIDE = "float[N,64,256] x"
     (WIDE, "y = Pow(x, -2.0)", "t1 = Reciprocal(x) y = Mul(t1, t1)"),
     (WIDE, "y = Pow(x, 2.5)"),
     (WIDE, "y = Pow(x, 17.0)"),
+    (WIDE, "p = Pow(x, 5.0) y = Floor(p)"),
     ("float[2] x", "y = Pow(x, 16.0)"),  # starting four kernels takes longer
     ("int64[N,64,256] x", "y = Pow(x, 4)"),
     ("float[N,256] x", "y = Pow(x, [[[4.0]]])"),
