@@ -208,7 +208,7 @@ class Rewriter:
         added = sum(value.tensor.nbytes for value in kept if value.tensor is not None)
         if not rule.if_faster:
             return self.budget.growth(added, pairs)
-        growth = self.budget.growth_for_speed(added, pairs)
+        growth = self.budget.growth_for_speed(added, build.nodes, pairs)
         old = freed_by(pairs, results, math.inf)[0]
         contest = Contest(rule.name, _anchor_name(node), old, build.nodes, pairs)
         return growth if growth is not None and self.referee.prefers_new(contest) else None

@@ -8,6 +8,7 @@ from graphopt.ir.graph import ABSENT, Model, Node, Value
 
 _LOOKAHEAD = 64  # nodes; beyond that an edit has paid off anyway
 _SLACK = 64  # bytes that an edit may always add: about what a node takes
+_PER_NAME = 12  # bytes around it, with its share of the operator or the tensor's header
 _EDIT_SHARE = 1 / 2048  # of the weights, for one edit
 _TOTAL_SHARE, _TOTAL_SLACK = 0.015, 3072  # for all edits; the contract allows 2% and 4 KiB
 _SHARE_FOR_TARGET = 0.08  # more, for edits that save time; the contract allows 10% in all
@@ -54,7 +55,9 @@ class Budget:
         self.per_edit = _SLACK + int(size * _EDIT_SHARE)
         if self.left is None:
             self.left = _TOTAL_SLACK + int(size * _TOTAL_SHARE)
-            self.left_for_speed = int(size * _SHARE_FOR_TARGET) * self.has_target
+            if self.has_target:
+                size += _wiring(self.model.walk())
+                self.left_for_speed = int(size * _SHARE_FOR_TARGET)
 
     def growth(self, added: int, replaced: Iterable[Value]) -> int | None:
         """By how much `added` bytes of constants would grow the file; None if by too much."""
@@ -63,10 +66,16 @@ class Budget:
         growth = _growth(added, *freed_by(replaced))
         return growth if self._affords(growth) else None
 
-    def growth_for_speed(self, added: int, replaced: Mapping[Value, Value]) -> int | None:
-        """The same, for an edit that saves time. It may replace a region of any size."""
-        growth = _growth(added, *freed_by(replaced, set(replaced.values()), math.inf))
-        return growth if growth <= self.left_for_speed or self._affords(growth) else None
+    def growth_for_speed(
+        self, added: int, nodes: Iterable[Node], replaced: Mapping[Value, Value]
+    ) -> int | None:
+        """The same, for an edit that saves time. For a target, that may add many nodes."""
+        freed = freed_by(replaced, set(replaced.values()), math.inf)
+        if not self.has_target:
+            growth = _growth(added, *freed)
+            return growth if self._affords(growth) else None
+        growth = _growth(added + _wiring(nodes) - _wiring(freed[0]), (), freed[1])
+        return growth if growth <= max(self.left_for_speed, self.left or 0) else None
 
     def spend(self, growth: int, for_speed: bool = False) -> None:
         if for_speed and growth <= self.left_for_speed:
@@ -76,6 +85,12 @@ class Budget:
 
     def _affords(self, growth: int) -> bool:
         return growth <= min(self.per_edit, self.left or 0)
+
+
+def _wiring(nodes: Iterable[Node]) -> int:
+    """About what these nodes take in a file, apart from the numbers of their constants."""
+    values = (value for node in nodes for value in (*node.inputs, *node.outputs))
+    return sum(len(value.name) + _PER_NAME for value in values)
 
 
 def _growth(added: int, nodes: Iterable[Node], constants: Iterable[Value]) -> int:
