@@ -140,7 +140,7 @@ def _product(estimate: Estimate, node: Node) -> float:
 @kernel("Conv")
 def _convolution(estimate: Estimate, node: Node) -> float:
     speeds, weight = estimate.speeds, estimate.shape(node.inputs[1])
-    groups, results = node.attrs.get("group", 1), estimate.count(node.output)
+    groups, results = int(node.attrs.get("group", 1)), estimate.count(node.output)
     if len(weight) < 3 or groups < 1:
         return _any_kernel(estimate, node)
     work = multiply_adds(node, estimate.assumed)
@@ -171,4 +171,5 @@ def _transposed_convolution(estimate: Estimate, node: Node) -> float:
     work, speeds = multiply_adds(node, estimate.assumed), estimate.speeds
     channels = estimate.shape(node.inputs[1])[:1] or (1,)
     columns = work * int(node.attrs.get("group", 1)) / channels[0]
-    return work * speeds.multiply_add + columns * 3 * speeds.unfolding
+    reading = estimate.count(node.inputs[1]) * 4 * speeds.weight_byte
+    return work * speeds.multiply_add + columns * 3 * speeds.unfolding + reading

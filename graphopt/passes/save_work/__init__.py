@@ -7,14 +7,18 @@ from graphopt.passes import Pass
 from graphopt.passes.save_work import (
     broadcasts,
     einsums,
+    narrow_convolutions,
     powers,
     reduce_first,
     repeat_last,
     select_first,
+    sequences_as_images,
+    transposed_convolutions,
 )
 
 RULES = [
     *rules_of(einsums, select_first, reduce_first, repeat_last, broadcasts, powers),
+    *rules_of(transposed_convolutions, narrow_convolutions, sequences_as_images),
 ]
 
 

@@ -23,8 +23,6 @@ def multiply_out_power(node: Node, build: Builder) -> Value | None:
         return None
     if exponent != 2 and rounding_matters(node.output, build):
         return None
-    if exponent != 2 and rounding_matters(node.output, build):
-        return None
     # With the reciprocal first, no step overflows unless the result does.
     return _power(build, x if exponent > 0 else build.Reciprocal(x), abs(int(exponent)))
 
