@@ -1,5 +1,6 @@
 """Decides between two spellings by the estimate of time."""
 
+from graphopt.analysis.contest_time import both_times
 from graphopt.analysis.sizes import usual_sizes
 from graphopt.analysis.time import Estimate
 from graphopt.ir.contest import Contest, Referee
@@ -24,4 +25,5 @@ class EstimatingReferee(Referee):
         return self.speedup(contest) > _CLEAR_GAIN
 
     def speedup(self, contest: Contest) -> float:
-        return self.estimate.of_all(contest.old) / max(self.estimate.of_all(contest.new), 1)
+        old, new = both_times(self.estimate, contest)
+        return old / max(new, 1)

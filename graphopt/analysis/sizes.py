@@ -12,6 +12,7 @@ Assumed = Mapping[Atom, int]  # numbers for some of the sizes that are only know
 TYPICAL_SIZE = 64  # stands in for each of the others
 _MOST_OPEN_SIZES = 2  # of one tensor; any further ones are likely a batch or a leftover 1
 _USUAL_LENGTH = 256
+_MOST_GUESSES = 32  # that rest on each other
 _NOTHING: Assumed = {}
 
 
@@ -36,7 +37,7 @@ def typical_shape(value: Value, assumed: Assumed = _NOTHING) -> tuple[int, ...]:
     """With no size below 1; that of a scalar if not even the rank is known."""
     shape = value.shape or ()
     atoms = enumerate(map(dims.as_atom, shape))
-    unknown = [axis for axis, atom in atoms if isinstance(atom, Symbol) and atom not in assumed]
+    unknown = [axis for axis, atom in atoms if _is_open(atom, assumed)]
     surplus = unknown[:-_MOST_OPEN_SIZES]
     sizes = (1 if axis in surplus else number_for(size, assumed) for axis, size in enumerate(shape))
     return tuple(max(size, 1) for size in sizes)
@@ -55,20 +56,31 @@ def elements(value: Value, assumed: Assumed = _NOTHING) -> int:
 
 
 def number_for(dim: Dim, assumed: Assumed) -> int:
-    if isinstance(dim, int):
-        return dim
-    terms = dim.terms.items()
-    return sum(n * math.prod(_atom(a, assumed) for a in atoms) for atoms, n in terms)
+    return dim if isinstance(dim, int) else _number(dim, assumed, {})
+
+
+def _is_open(atom: Atom | None, assumed: Assumed) -> bool:
+    return isinstance(atom, Symbol) and atom not in assumed and atom.about is None
 
 
 def _volume(value: Value, assumed: Assumed) -> int:
     return math.prod(typical_shape(value, assumed))
 
 
-def _atom(atom: Atom, assumed: Assumed) -> int:
-    if isinstance(atom, Symbol) or atom in assumed:
-        return assumed.get(atom, TYPICAL_SIZE)
-    args = [number_for(arg, assumed) for arg in atom.args]
+def _number(dim: Dim, assumed: Assumed, guessed: dict[Symbol, int]) -> int:
+    terms = dims.terms(dim).items()
+    return sum(n * math.prod(_atom(a, assumed, guessed) for a in atoms) for atoms, n in terms)
+
+
+def _atom(atom: Atom, assumed: Assumed, guessed: dict[Symbol, int]) -> int:
+    if atom in assumed:
+        return assumed[atom]
+    if isinstance(atom, Symbol):
+        if atom.about is not None and atom not in guessed and len(guessed) < _MOST_GUESSES:
+            guessed[atom] = TYPICAL_SIZE  # ends a circle
+            guessed[atom] = _number(atom.about, assumed, guessed)
+        return guessed.get(atom, TYPICAL_SIZE)
+    args = [_number(arg, assumed, guessed) for arg in atom.args]
     if atom.kind == Kind.QUOTIENT:
         return args[0] // max(args[1], 1)
     if atom.kind in (Kind.IS_ZERO, Kind.IS_NEGATIVE):

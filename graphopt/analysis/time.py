@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from itertools import takewhile, zip_longest
 
+from graphopt.analysis.channel_blocks import runs_in_blocks
 from graphopt.analysis.sizes import Assumed, elements, typical_shape
 from graphopt.analysis.work import Sizes, multiply_adds
 from graphopt.ir import dtypes, facts
@@ -154,15 +155,6 @@ def _convolution(estimate: Estimate, node: Node) -> float:
         return work * speeds.depthwise_multiply_add + around
     filled = groups * speeds.channels_paid_for(max(weight[0] // groups, 1))
     return work * filled / weight[0] * speeds.multiply_add + around
-
-
-def runs_in_blocks(convolution: Node, speeds: Speeds) -> bool:
-    weight, groups = convolution.inputs[1].tensor, int(convolution.attrs.get("group", 1))
-    if weight is None or weight.dtype != dtypes.FLOAT:
-        return False
-    if len(weight.shape) not in speeds.blocked_ranks:
-        return False
-    return speeds.has_blocks_for(weight.shape[0], weight.shape[1], groups)
 
 
 @kernel("ConvTranspose")

@@ -25,13 +25,14 @@ class Kind(IntEnum):
 class Symbol:
     """An unknown integer. `low` and `equals` tighten as operators that must succeed are seen."""
 
-    __slots__ = ("equals", "label", "low", "serial", "sized")
+    __slots__ = ("about", "equals", "label", "low", "serial", "sized")
     weight = 1
 
     def __init__(self, serial: int, low: float, label: str = "") -> None:
         self.serial, self.low, self.label = serial, low, label
         self.sized = low >= 0  # a size or a truth value, not any integer from the data
         self.equals: Dim | None = None
+        self.about: Dim | None = None  # what it usually is: for estimates, and never for proofs
 
     def __hash__(self) -> int:
         return self.serial

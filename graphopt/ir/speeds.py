@@ -33,6 +33,13 @@ class Speeds:
     unfolding: float = 0  # an element of a window
     unfolded_slowdown: float = 1  # of the product that follows
 
+    # These can run in blocks too. Between them and any other operator, an image is reordered.
+    blocked_operators: frozenset[str] = frozenset()
+    blocked_element_by_operator: Mapping[str, float] = field(default_factory=dict)  # if it differs
+    reorder: float = 0  # an element
+    convolution_activations: frozenset[str] = frozenset()  # that it applies on the way out
+    fused_share: float = 1  # of the time that such an activation, or an Add, would take alone
+
     def has_blocks_for(self, outputs: int, inputs: int, groups: int) -> bool:
         """Whether a convolution's channels suit the blocks. `inputs` are those of one group."""
         if groups <= 1:

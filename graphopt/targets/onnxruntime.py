@@ -23,6 +23,11 @@ _NANOSECONDS_PER_ELEMENT = {
     10.0: "Pow GatherElements GatherND ScatterND ScatterElements",
     16.0: "Softplus Mish",
 }
+_IN_BLOCKS = (
+    "Conv MaxPool AveragePool GlobalMaxPool GlobalAveragePool BatchNormalization Resize Upsample "
+    "Add Sum Mul Concat Relu Sigmoid Tanh HardSigmoid HardSwish Gelu"
+)
+_AFTER_CONVOLUTION = "Relu Sigmoid Tanh HardSigmoid HardSwish LeakyRelu Clip"
 # With AVX2. `benchmarks/calibration.py` shows these beside what the runtime's profiler measures.
 _SPEEDS = Speeds(
     element_by_operator={
@@ -37,6 +42,15 @@ _SPEEDS = Speeds(
     blocked_ranks=frozenset({4}),
     channel_block=8,
     channel_multiple=4,
+    blocked_operators=frozenset(_IN_BLOCKS.split()),
+    blocked_element_by_operator={
+        **dict.fromkeys(("Resize", "Upsample"), 0.25),
+        **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), 0.16),
+        **dict.fromkeys(("AveragePool", "MaxPool"), 0.25),
+    },
+    reorder=0.3,
+    convolution_activations=frozenset(_AFTER_CONVOLUTION.split()),
+    fused_share=0.25,
     blocks_at_once=4,
     least_blocks=2.7,
     unfolding=0.3,

@@ -97,6 +97,9 @@ class Analysis:
             size if type(size) is int and size >= 0 else self._size(size, value, axis)
             for axis, size in enumerate(found.shape)
         )
+        for axis, usual in enumerate(found.about):
+            if (symbol := self._symbols.get((value, axis))) is not None:
+                symbol.about = usual
         if value.dtype in _TRACKED:
             self._settle_elements(value, node)
 

@@ -17,6 +17,7 @@ class Type(NamedTuple):
     dtype: int
     shape: Sizes | None = None
     container: TypeProto | None = None
+    about: Sizes = ()  # what the sizes usually are, where they can't be proved
 
 
 class Impossible(Exception):

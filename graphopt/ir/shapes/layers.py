@@ -93,7 +93,9 @@ def pool(node: Node, _: Analysis) -> list[Type]:
     sizes: Sizes = [None] * (2 + len(kernel))
     if data.shape is not None:
         sizes = [*data.shape[:2], *_windows(node, data.shape[2:], kernel)]
-    return [Type(data.dtype, sizes), Type(dtypes.INT64, sizes)]
+    steps = zip((data.shape or ())[2:], node.attrs.get("strides") or (), strict=False)
+    usual = [None, None, *(dims.floor_divide(size, max(stride, 1)) for size, stride in steps)]
+    return [Type(dtype, sizes, about=usual) for dtype in (data.dtype, dtypes.INT64)]
 
 
 def _geometry(node: Node, kernel: tuple[int, ...]) -> list[tuple[int, int, int]]:
@@ -152,12 +154,15 @@ def resize(node: Node, _: Analysis) -> Type:
     axes = node.attrs.get("axes") or range(len(data.shape))
     scales = node.inputs[min(2, len(node.inputs) - 1)].array
     wanted: Sizes = items(node.input(3)) or [None] * len(axes)
+    usual: list[Dim | None] = [None] * len(data.shape)
     if scales is not None and scales.size:
         wanted = [_scaled(data.shape[a], s) for a, s in zip(axes, scales.tolist(), strict=True)]
+        for axis, scale in zip(axes, scales.tolist(), strict=True):
+            usual[axis] = data.shape[axis] * round(scale) if 1 <= scale < math.inf else None
     sizes: list[Dim | None] = list(data.shape)
     for axis, size in zip(axes, wanted, strict=True):
         sizes[axis] = size
-    return Type(data.dtype, sizes)
+    return Type(data.dtype, sizes, about=usual)
 
 
 def _scaled(size: Dim, scale: float) -> Dim | None:

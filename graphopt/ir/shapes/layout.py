@@ -191,7 +191,8 @@ def concat(node: Node, _: Analysis) -> Type:
             return Type(dtype)
         sizes = list(filled or sizes)
     sizes[axis] = dims.add_up(shape[axis] for shape in shapes) if complete else None
-    return Type(dtype, sizes)
+    usual = [None if each == axis else size for each, size in enumerate(shapes[0])]
+    return Type(dtype, sizes, about=usual)
 
 
 @shape_rule("Split")

@@ -5,25 +5,32 @@ from graphopt.ir.rules import names_of, rules_of
 from graphopt.options import Options
 from graphopt.passes import Pass
 from graphopt.passes.save_work import (
+    blocked_spellings,
     broadcasts,
+    channel_padding,
     einsums,
     narrow_convolutions,
     powers,
     reduce_first,
     repeat_last,
+    resize_last,
     select_first,
     sequences_as_images,
     transposed_convolutions,
+    upsampled_convolutions,
 )
+from graphopt.passes.save_work.equal_shapes import declare_equal_shapes
 
 RULES = [
     *rules_of(einsums, select_first, reduce_first, repeat_last, broadcasts, powers),
     *rules_of(transposed_convolutions, narrow_convolutions, sequences_as_images),
+    *rules_of(resize_last, upsampled_convolutions, channel_padding, blocked_spellings),
 ]
 
 
 def _run(rewriter: Rewriter, _options: Options) -> None:
     rewriter.apply(RULES)
+    declare_equal_shapes(rewriter)
 
 
 PASS = Pass(
