@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from itertools import takewhile, zip_longest
 
-from graphopt.analysis.channel_blocks import runs_in_blocks
+from graphopt.analysis.channel_blocks import has_few_channels, runs_in_blocks
 from graphopt.analysis.sizes import Assumed, elements, typical_shape
 from graphopt.analysis.work import Sizes, multiply_adds
 from graphopt.ir import dtypes, facts
@@ -150,11 +150,15 @@ def _convolution(estimate: Estimate, node: Node) -> float:
         is_pointwise = math.prod((*weight[2:], *node.attrs.get("strides", ()))) == 1
         windows = 0 if is_pointwise else work * groups / weight[0]
         product = work * speeds.multiply_add * speeds.unfolded_slowdown
-        return product + windows * speeds.unfolding + around
+        is_strided = max(node.attrs.get("strides", ())[-1:], default=1) > 1
+        unfolding = windows * (speeds.unfolding + is_strided * speeds.strided_unfolding)
+        starting = math.prod(estimate.shape(node.output)[:1]) * groups * speeds.matrix
+        return product + unfolding + starting + around
     if groups > 1 and weight[1] == 1:
         return work * speeds.depthwise_multiply_add + around
     filled = groups * speeds.channels_paid_for(max(weight[0] // groups, 1))
-    return work * filled / weight[0] * speeds.multiply_add + around
+    slowdown = speeds.few_channels_slowdown if has_few_channels(node, speeds) else 1
+    return work * filled / weight[0] * speeds.multiply_add * slowdown + around
 
 
 @kernel("ConvTranspose")

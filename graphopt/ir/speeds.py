@@ -31,6 +31,8 @@ class Speeds:
     blocks_at_once: int = 1  # of output channels, in one pass over the input
     least_blocks: float = 1  # a pass with fewer takes as long as one with so many
     unfolding: float = 0  # an element of a window
+    few_channels_slowdown: float = 1  # with less than a block of inputs
+    strided_unfolding: float = 0  # more, where the windows skip elements
     unfolded_slowdown: float = 1  # of the product that follows
 
     # These can run in blocks too. Between them and any other operator, an image is reordered.

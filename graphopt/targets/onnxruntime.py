@@ -53,7 +53,9 @@ _SPEEDS = Speeds(
     fused_share=0.25,
     blocks_at_once=4,
     least_blocks=2.7,
-    unfolding=0.3,
+    few_channels_slowdown=1.3,
+    unfolding=0.25,
+    strided_unfolding=0.5,
     unfolded_slowdown=1.2,
 )
 
