@@ -9,6 +9,7 @@ from graphopt.ir.graph import ABSENT, Model, Node, Value
 _LOOKAHEAD = 64  # nodes; beyond that an edit has paid off anyway
 _SLACK = 64  # bytes that an edit may always add: about what a node takes
 _PER_NAME = 12  # bytes around it, with its share of the operator or the tensor's header
+_SLACK_FOR_TARGET = 256  # a fused operator may need several views around it
 _EDIT_SHARE = 1 / 2048  # of the weights, for one edit
 _TOTAL_SHARE, _TOTAL_SLACK = 0.015, 3072  # for all edits; the contract allows 2% and 4 KiB
 _SHARE_FOR_TARGET = 0.08  # more, for edits that save time; the contract allows 10% in all
@@ -52,7 +53,7 @@ class Budget:
     def measure(self) -> None:
         tensors = [v.tensor or v.default for graph in self.model.graphs() for v in graph.values()]
         size = sum(tensor.nbytes for tensor in tensors if tensor is not None)
-        self.per_edit = _SLACK + int(size * _EDIT_SHARE)
+        self.per_edit = (_SLACK_FOR_TARGET if self.has_target else _SLACK) + int(size * _EDIT_SHARE)
         if self.left is None:
             self.left = _TOTAL_SLACK + int(size * _TOTAL_SHARE)
             if self.has_target:

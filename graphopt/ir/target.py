@@ -11,6 +11,7 @@ class Fusion(Enum):
     """A spelling that a runtime makes one kernel of as it loads a model, if it is left whole."""
 
     GELU = auto()
+    BERT_ATTENTION = auto()  # as exporters spelled it up to opset 12
     NORMALIZATION = auto()  # with its gain and bias
     LAYER_WITH_NEXT = auto()  # a product or a batch normalization, and the operator after it
     QUANTIZED_OPERATOR = auto()  # between a DequantizeLinear and a QuantizeLinear
@@ -32,6 +33,8 @@ class SlowCase(Enum):
     GATHER_ALONG_LAST_AXIS = auto()
     SOFTMAX_ALONG_INNER_AXIS = auto()
     RESIZE_OF_LEADING_AXES = auto()
+    GROUPED_HEADS = auto()  # of an Attention, for one new token
+    NORMALIZATION_OF_SUM = auto()  # which it fuses as it loads a model
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,7 @@ from graphopt.passes import (
     lower_cond,
     momentum_inputs,
     opset,
+    runtime_fusions,
     save_work,
     simplify,
     specialize,
@@ -51,6 +52,7 @@ PASSES = (
     lower_cond.PASS,
     fuse.PASS,
     save_work.PASS,
+    runtime_fusions.PASS,
 )
 
 PIPELINE = (
@@ -60,7 +62,9 @@ PIPELINE = (
     Once("lookup-tables", lookup_tables.protect_marked),
     Once("specialize", variable_format.change_layouts),
     Once("opset", opset.convert, opset.remarks),
+    Once(runtime_fusions.NAME, runtime_fusions.keep_patterns),
     Rounds(),
+    Once(runtime_fusions.NAME, runtime_fusions.raise_opset),
     Once("lower-cond", lower_cond.lower_rowwise),
     Once("as-step", momentum_inputs.as_step),
     Rounds(),

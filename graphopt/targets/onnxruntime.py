@@ -91,5 +91,7 @@ ONNXRUNTIME = Target(
         SlowCase.GATHER_ALONG_LAST_AXIS: 8,  # it copies one element at a time
         SlowCase.SOFTMAX_ALONG_INNER_AXIS: 2,  # it transposes there and back
         SlowCase.RESIZE_OF_LEADING_AXES: 1,
+        SlowCase.GROUPED_HEADS: 1,  # each head reads the cache anew
+        SlowCase.NORMALIZATION_OF_SUM: 15,  # SkipLayerNormalization is slower than its parts
     },
 )

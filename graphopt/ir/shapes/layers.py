@@ -4,7 +4,7 @@ import math
 
 from graphopt.ir import dims, dtypes
 from graphopt.ir.dims import Dim
-from graphopt.ir.graph import Node
+from graphopt.ir.graph import Node, Value
 from graphopt.ir.shapes.analysis import Analysis, shape_rule
 from graphopt.ir.shapes.common import (
     Impossible,
@@ -198,8 +198,15 @@ def attention(node: Node, _: Analysis) -> list[Type]:
         if query.rank == 3:
             width = dims.floor_divide(width * node.attrs["q_num_heads"], node.attrs["kv_num_heads"])
         sizes = [*query.shape[:-1], width]
-    others = [Type(each.dtype, [None] * 4) for each in (query, value, query)]
-    return [Type(query.dtype, sizes), *others]
+    caches = [_grown_cache(node.input(place + 3), node.inputs[place]) for place in (1, 2)]
+    return [Type(query.dtype, sizes), *caches, Type(query.dtype, [None] * 4)]
+
+
+def _grown_cache(past: Value | None, new: Value) -> Type:
+    if past is None or past.shape is None or new.shape is None:
+        return Type(new.dtype, [None] * 4)
+    batch, heads, length, width = past.shape
+    return Type(new.dtype, [batch, heads, length + new.shape[-2], width])
 
 
 @shape_rule("STFT")

@@ -1,74 +1,67 @@
-"""Attention, from its two products and the softmax between them.
+"""The Attention operator, from the spellings that `attention_pattern` finds.
 
-A runtime's Attention may differ from the spelled-out form on rows that are masked whole, and on
-NaN. The mask and the result are adjusted so that the answers stay the same.
+It may differ from the spelled-out form on NaN. The result is adjusted so that it doesn't.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.analysis.finite import fails_with_value, mask_numbers
-from graphopt.ir import dims, dtypes, facts
+from graphopt.analysis.finite import fails_with_value, is_finite_with
+from graphopt.ir import dims
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
-from graphopt.ir.target import Quirk
-from graphopt.passes.formulas import Match, Number, Op, Variable
+from graphopt.passes.fuse import attention_masks as masks
+from graphopt.passes.fuse.attention_heads import (
+    before_repeat,
+    heads_behind,
+    joined,
+    parted,
+    turned_back,
+)
+from graphopt.passes.fuse.attention_pattern import Pattern, find_attention, in_order
 from graphopt.passes.matching import fits_into
-from graphopt.passes.reshaping import viewed
 from graphopt.passes.scalars import scalar_step
 
-queries, turned_keys, values, bias, fill = (Variable() for _ in range(5))
-factor = Number()
-product = Op("MatMul", queries, turned_keys)
-scaled = product * factor
-softmax = Op("Softmax", scaled + bias | scaled, where=lambda n: n.attrs.get("axis", -1) in (-1, 3))
-guard = Op("Where", Op("IsNaN", softmax), fill, softmax)
-ATTENTION = Op("MatMul", guard | softmax, values)
 
+class _Operands(NamedTuple):
+    """The first three are [batch, heads, length, width]."""
 
-class Scores(NamedTuple):
     query: Value
-    turned_key: Value  # with its last two axes swapped
-    scale: float
+    key: Value
+    value: Value
     mask: Value | None
+    scale: float
 
 
-@rule("MatMul", since=23)
+@rule("MatMul", "Einsum", since=23)
 def fuse_attention(node: Node, build: Builder) -> Value | None:
-    found = ATTENTION.match_exactly(node) if node.inputs[0].made_by("Softmax", "Where") else None
-    if found is None or not _is_private(found) or not build.target.runs("Attention", build.opset):
+    found, may_refuse = find_attention(node), build.target.tolerates("Attention")
+    if found is None or not masks.can_be_added(found.steps):
         return None
-    (query, a), (key, b) = (_unscaled(found.value(part)) for part in (queries, turned_keys))
-    mask = found.value(bias) if bias in found.parts else None
-    scores, value = Scores(query, key, found.notes[factor] * a * b, mask), found.value(values)
-    if any(each.dtype != dtypes.FLOAT for each in (query, value, found.value(softmax))):
+    if not build.target.runs("Attention", build.opset):
         return None
-    if not 2**-20 < scores.scale < 2**20:
+    first, second = found.first, found.second
+    # The views that part the heads would be more nodes than go.
+    if not may_refuse and 3 in (first.left.rank, node.output.rank):
         return None
-    fits = _fits(scores, value, node.output, build.target.tolerates("Attention"))
-    return _attend(build, scores, value, guard in found.parts) if fits else None
-
-
-def _is_private(found: Match) -> bool:
-    """Whether nothing else reads the scores or the weights, and a NaN among those becomes 0."""
-    weights = found.value(guard if guard in found.parts else softmax)
-    inner = found.value(product), found.value(scaled), found.node(softmax).inputs[0], weights
-    if guard in found.parts and without_nan_guard(weights, 0) is None:
-        return False
-    return all(value.only_user is not None for value in inner)
-
-
-def without_nan_guard(value: Value, number: float | None = None) -> Value | None:
-    """x, for Where(IsNaN(x), number, x) with no other reader of x."""
-    where = value.made_by("Where")
-    test = where and where.inputs[0].only_made_by("IsNaN")
-    if where is None or test is None or test.inputs[0] is not where.inputs[2]:
+    (query, a), (turned_key, b) = _unscaled(first.left), _unscaled(first.right)
+    query = in_order(build, query, first.left_order)
+    key = turned_back(build, in_order(build, turned_key, first.right_order))
+    value = in_order(build, second.right, second.right_order)
+    heads = found.heads or heads_behind(query, key, value)
+    scale, mask = masks.scale_and_mask(build, found.steps, heads)
+    query, key, value = (parted(build, each, heads) for each in (query, key, value))
+    parts = _Operands(query, key, value, mask, scale * a * b)
+    if not 2**-20 < parts.scale < 2**20 or not _fits(parts, may_refuse):
         return None
-    x = where.inputs[2]
-    filled = number is None or (where.inputs[1].scalar == number and value.rank == x.rank)
-    return x if filled and len(x.uses) == 2 else None
+    hidden = _hiding_nan(build, found, parts)
+    if hidden is None:
+        return None
+    result = _attend(build, hidden, found.guarded)
+    result = joined(build, result, heads) if node.output.rank == 3 else result
+    return in_order(build, result, tuple(np.argsort(second.result_order).tolist()))
 
 
 def _unscaled(value: Value) -> tuple[Value, float]:
@@ -78,17 +71,17 @@ def _unscaled(value: Value) -> tuple[Value, float]:
     return value, scale
 
 
-def _fits(scores: Scores, value: Value, result: Value, may_refuse: bool) -> bool:
-    q, k, v = (each.shape or () for each in (scores.query, scores.turned_key, value))
-    mask = (1, 1) if scores.mask is None else scores.mask.shape
-    if not len(q) == len(k) == len(v) == result.rank == 4 or mask is None:
+def _fits(parts: _Operands, may_refuse: bool) -> bool:
+    q, k, v = (each.shape or () for each in parts[:3])
+    mask = (1, 1) if parts.mask is None else parts.mask.shape
+    if not len(q) == len(k) == len(v) == 4 or mask is None or len(mask) > 4:
         return False
     # A size that is 1 by design is broadcast on every input, not just on odd ones.
     if len({size == 1 for size in (q[0], k[0], v[0])}) > 1:
         return False
     if (k[1] == 1) != (v[1] == 1) or q[1] == 1 != k[1]:
         return False
-    full = (q[0], q[1], q[2], k[3])
+    full = (q[0], q[1], q[2], k[2])
     if any(size == 1 != given for size, given in zip(full[::-1], mask[::-1], strict=False)):
         return False
     matched = q[0] == k[0] == v[0] and k[1] == v[1] and k[1] in (1, q[1])
@@ -97,65 +90,40 @@ def _fits(scores: Scores, value: Value, result: Value, may_refuse: bool) -> bool
     return may_refuse or (exact and fits_into(mask, full) and all(a in (1, b) for a, b in sizes))
 
 
-def _attend(build: Builder, scores: Scores, value: Value, guarded: bool) -> Value:
-    turn = scores.turned_key.made_by("Transpose")
-    swapped = turn is not None and facts.permutation(turn) == (0, 1, 3, 2)
-    key = (
-        turn.inputs[0]
-        if turn and swapped
-        else build.Transpose(scores.turned_key, perm=(0, 1, 3, 2))
-    )
-    repeats = 1
-    shared_key, shared_value = _before_repeat(key), _before_repeat(value)
-    if shared_key is not None and shared_value is not None and shared_key[1] == shared_value[1]:
-        (key, repeats), value = shared_key, shared_value[0]
-    mask = None if scores.mask is None else _mask(build, scores.mask, scores.query, key, guarded)
-    result = build.Attention(scores.query, key, value, mask, scale=scores.scale)
-    if not guarded or fails_with_value(scores.query, scores.turned_key, value, scores.mask):
+def _hiding_nan(build: Builder, found: Pattern, parts: _Operands) -> _Operands | None:
+    """A mask that replaces scores hides a NaN among them, which an added mask does not.
+
+    That makes no difference if the values hold a NaN too, since even a weight of 0 passes it on.
+    """
+    fills = masks.fills(found.steps)
+    if not fills or is_finite_with([parts.query, parts.key], parts.value):
+        return parts
+    if not is_finite_with([parts.key], parts.value):
+        return None
+    # A query's NaN is hidden only in a row that is masked whole, and -inf spoils that row anyway.
+    if max(fills) == -np.inf:
+        return parts
+    if not masks.is_only_filled(found.steps) or parts.mask is None or not parts.mask.rank:
+        return None
+    is_idle = build.Less(build.ReduceMax(parts.mask, axes=[-1]), np.float32(0))
+    return parts._replace(query=build.Where(is_idle, np.float32(0), parts.query))
+
+
+def _attend(build: Builder, parts: _Operands, guarded: bool) -> Value:
+    query, key, value, mask, scale = parts
+    heads = repeats = 1
+    keys, values = (before_repeat(x, build.target.tolerates("Attention")) for x in (key, value))
+    if keys is not None and values is not None and keys[1:] == values[1:]:
+        (key, heads, repeats), value = keys, values[0]
+        if not isinstance((query.shape or ())[1], int):
+            query = build.Reshape(query, shape=[0, heads * repeats, 0, 0])
+    mask = mask and masks.for_kernel(build, mask, query, key, guarded)
+    result = build.Attention(query, key, value, mask, scale=scale)
+    if not guarded or fails_with_value(query, key, value, parts.mask):
         return result
     # The original weighs a row of NaN with zeros, which gives 0 unless the values aren't finite.
     total = build.ReduceSum(value, axes=[2])
     zeros = build.Sub(total, total)
     if repeats > 1:
-        heads = (dims.static((value.shape or ())[1:2]) or (1,))[0]
         zeros = build.Gather(zeros, build.ints(np.repeat(np.arange(heads), repeats)), axis=1)
     return build.Where(build.IsNaN(result), zeros, result)
-
-
-def _before_repeat(value: Value) -> tuple[Value, int] | None:
-    """The heads that grouped-query attention repeats, and how often."""
-    grouped = viewed(value)
-    expand = None if grouped is None else grouped.made_by("Expand")
-    source = None if expand is None else viewed(expand.inputs[0])
-    if expand is None or source is None or source.rank != 4 or expand.output.rank != 5:
-        return None
-    batch, heads, length, width = source.shape or ()
-    repeats = (expand.output.shape or ())[2]
-    if not isinstance(repeats, int) or not isinstance(heads, int):
-        return None
-    shapes = expand.inputs[0].shape, expand.output.shape, value.shape
-    wanted = (
-        (batch, heads, 1, length, width),
-        (batch, heads, repeats, length, width),
-        (batch, heads * repeats, length, width),
-    )
-    return (source, repeats) if shapes == wanted else None
-
-
-def _mask(build: Builder, mask: Value, query: Value, key: Value, guarded: bool) -> Value:
-    numbers = mask_numbers(mask)
-    lowest = np.finfo(np.float32).min
-    zeroes = build.target.has(Quirk.ATTENTION_ZEROES_MASKED_ROWS)
-    if zeroes and (numbers is None or (numbers == lowest).any()):
-        # A row of the lowest float is a mean in the original.
-        mask = build.Mul(mask, np.float32(1 - 2**-23))
-    if not guarded and (numbers is None or np.isneginf(numbers).any()):
-        # A row of -inf is NaN in the original.
-        top = build.ReduceMax(mask, axes=[-1]) if mask.rank else mask
-        mask = build.Add(mask, build.Sub(top, top))
-    rows, columns = (1, 1, *(mask.shape or ()))[-2:]
-    sizes = [
-        build.Shape(source, start=2, end=3) if size == 1 else build.ints([1])
-        for size, source in ((rows, query), (columns, key))
-    ]
-    return build.Expand(mask, build.Concat(*sizes, axis=0)) if 1 in (rows, columns) else mask

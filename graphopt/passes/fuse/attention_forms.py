@@ -1,5 +1,6 @@
 """An Attention takes in the cache and the head splitting around it."""
 
+import math
 from collections.abc import Mapping
 
 from graphopt.ir import dims, facts
@@ -7,10 +8,11 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.ir.shapes.common import argument_items
-from graphopt.passes.fuse.attention import without_nan_guard
+from graphopt.passes.fuse.attention_pattern import without_nan_guard
 from graphopt.passes.reshaping import reshaped, viewed
 
 _SWAP_HEADS = (0, 2, 1, 3)
+_PARTS_FIRST = (2, 0, 3, 1, 4)
 
 
 def _is_plain(attention: Node, build: Builder) -> bool:
@@ -56,7 +58,8 @@ def absorb_heads(node: Node, build: Builder) -> Mapping[Value, Value] | None:
         return None
     if flatten.op != "Reshape" or not attention.graph is flatten.graph is node.graph:
         return None
-    flat = [found for value in attention.inputs[:3] if (found := _before_split(value)) is not None]
+    sources = (_before_split(x) or _before_packed_split(build, x) for x in attention.inputs[:3])
+    flat = [found for found in sources if found is not None]
     if len(flat) != 3 or flat[1][1] != flat[2][1]:
         return None
     inputs = [value for value, _ in flat] + attention.inputs[3:]
@@ -86,6 +89,35 @@ def _before_split(value: Value) -> tuple[Value, int] | None:
     batch, length, heads, width = split.shape
     fits = isinstance(heads, int) and source.shape == (batch, length, heads * width)
     return (source, heads) if fits and isinstance(heads, int) else None
+
+
+def _before_packed_split(build: Builder, value: Value) -> tuple[Value, int] | None:
+    """The same, for one of the parts in Reshape(x, [batch, length, parts, heads, width])."""
+    pick, index = _picked(value)
+    transpose = None if pick is None else pick.made_by("Transpose")
+    if transpose is None or facts.permutation(transpose) != _PARTS_FIRST:
+        return None
+    source, shape = viewed(transpose.inputs[0]), transpose.inputs[0].shape or ()
+    sizes = dims.static(shape[2:])
+    if source is None or not sizes or source.shape != (*shape[:2], math.prod(sizes)):
+        return None
+    parts, heads, width = sizes
+    start = index % parts * heads * width
+    return build.Slice(source, starts=[start], ends=[start + heads * width], axes=[2]), heads
+
+
+def _picked(value: Value) -> tuple[Value | None, int]:
+    """x and i, for x[i]."""
+    if gather := value.made_by("Gather"):
+        data, index = gather.inputs
+        is_one = index.rank == 0 and index.scalar is not None and not gather.attrs.get("axis")
+        return (data, index.scalar) if is_one else (None, 0)
+    part = viewed(value)
+    split = None if part is None else part.made_by("Split")
+    if part is None or split is None or value.shape is None or split.attrs.get("axis"):
+        return None, 0
+    is_even = all(each.shape == (1, *value.shape) for each in split.outputs)
+    return (split.inputs[0], split.outputs.index(part)) if is_even else (None, 0)
 
 
 def _as_flattened(build: Builder, result: Value, flatten: Node) -> Value | None:

@@ -1,0 +1,66 @@
+"""Raises the opset to the one that has Attention, if `fuse` then gains and nothing is lost."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from graphopt.errors import GraphoptError
+from graphopt.ir.from_proto import model_from_proto
+from graphopt.ir.graph import Model, Node
+from graphopt.ir.proto import TensorProto
+from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.tensor import Span, Tensor
+from graphopt.ir.to_proto import model_to_proto
+from graphopt.options import Options
+from graphopt.passes import opset
+from graphopt.passes.fuse.attention_masks import can_be_added
+from graphopt.passes.fuse.attention_pattern import find_attention
+from graphopt.passes.fuse.normalization import match_normalization
+
+_WANTED = 23
+_RULE, _SUBJECT = "raise_opset", "ai.onnx"
+
+
+def raise_for_fusions(rewriter: Rewriter, options: Options) -> None:
+    model, asked = rewriter.model, replace(options, opset=_WANTED)
+    if not model.opset < _WANTED <= rewriter.target.newest_opset or model.training:
+        return
+    if not rewriter.log.allows(_RULE, _SUBJECT) or not any(map(_would_fuse, model.walk())):
+        return
+    if _converts(rewriter, asked):
+        # The conversion is all or nothing, so this is the edit that verification can roll back.
+        with rewriter.edit_header(_RULE, _SUBJECT):
+            pass
+        opset.convert(rewriter, asked)
+
+
+def _would_fuse(node: Node) -> bool:
+    if node.suspect or not node.outputs:
+        return False
+    if (attention := find_attention(node)) is not None:
+        return can_be_added(attention.steps)
+    normalization = match_normalization(node)
+    return normalization is not None and normalization.axes == [(node.output.rank or 0) - 1]
+
+
+def _converts(rewriter: Rewriter, asked: Options) -> bool:
+    """Tries it on a copy, since a conversion that fails leaves the model of no use."""
+    try:
+        trial = Rewriter(_without_weights(rewriter.model), target=rewriter.target)
+        trial.refresh()
+        opset.convert(trial, asked)
+    except GraphoptError:
+        return False
+    return trial.model.opset == asked.opset
+
+
+def _without_weights(model: Model) -> Model:
+    """A copy, in which reading a large weight is an error."""
+
+    def leave_out(_tensor: Tensor, message: TensorProto) -> None:
+        message.data_location = TensorProto.EXTERNAL
+
+    def nowhere(message: TensorProto) -> Span:
+        return Span(Path(os.devnull), 0, Tensor(message.data_type, tuple(message.dims)).nbytes)
+
+    return model_from_proto(model_to_proto(model, leave_out), nowhere)
