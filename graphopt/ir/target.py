@@ -25,6 +25,7 @@ class Quirk(Enum):
     EMPTY_REDUCTION_SKIPS_NEGATIVE_AXES = auto()
     HALF_IS_CARRIED_AS_FLOAT = auto()  # so a value that overflows float16 may come back in range
     REFUSES_CONSTANT_EMPTY_RESHAPE = auto()  # [-1, 0] with `allowzero`, which it runs if computed
+    OPEN_END_RUNS_BACKWARD = auto()  # a Slice that steps back to INT_MAX, and should be empty
     ATTENTION_ZEROES_MASKED_ROWS = auto()  # where the spelled-out form gives a mean, or NaN
     INTERPOLATES_IMAGES_ONLY = auto()  # a linear or cubic Resize takes no other axes
 

@@ -70,3 +70,13 @@ def test_rotary_embedding_does_not_broadcast_its_data(data, table, fused):
     assert ("RotaryEmbedding" in ops(after)) == fused
     x = np.ones([int(size) for size in data.replace("M", "1").split(",")], "f4")
     assert_equivalent(model, after, [{"x": x}])
+
+
+@pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])
+def test_a_backward_slice_to_the_open_end_still_loads(end):
+    """onnxruntime infers that it is empty, and then refuses a constant Reshape behind it."""
+    model = parse(f"""g (float[2,2] x) => (float[A,B] y)
+        <int64[1] one = {{1}}, int64[1] end = {{{end}}},
+         int64[1] back = {{-1}}, int64[1] same = {{0}}>
+        {{ s = Slice(x, one, end, one, back) t = Concat<axis=0>(back, same) y = Reshape(s, t) }}""")
+    assert_equivalent(model, optimized(model))

@@ -5,10 +5,10 @@ import numpy as np
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
-from graphopt.ir.kernels import OPEN_END, slice_arguments, slice_range
+from graphopt.ir.kernels import OPEN_END, is_disputed, slice_arguments, slice_range
 from graphopt.ir.rules import rule
 from graphopt.ir.shapes import items
-from graphopt.ir.target import SlowCase
+from graphopt.ir.target import Quirk, SlowCase
 from graphopt.passes.matching import axes_of
 from graphopt.passes.reshaping import reshaped
 
@@ -30,6 +30,19 @@ def build_slice(build: Builder, data: Value, cuts: dict[int, Cut]) -> Value:
     starts, ends, steps = zip(*cuts.values(), strict=True)
     strided = steps if set(steps) != {1} else None
     return build.Slice(data, starts=starts, ends=ends, axes=list(cuts), steps=strided)
+
+
+@rule("Slice", since=10)
+def settle_backward_end(node: Node, build: Builder) -> Value | None:
+    """An open end that runs backward is spelled so that the runtime loads it as it runs it."""
+    ends, steps = facts.ints(node, "ends"), facts.ints(node, "steps")
+    if not ends or not steps or not build.target.has(Quirk.OPEN_END_RUNS_BACKWARD):
+        return None
+    pairs = zip(ends, steps, strict=False)
+    settled = tuple(-end if is_disputed(end, step) else end for end, step in pairs)
+    if settled == ends:
+        return None
+    return build.like(node, ends=build.constant(settled, node.inputs[2].dtype)).output
 
 
 @rule("Slice")
