@@ -48,6 +48,7 @@ class Target:
     # From these opsets on it has no kernel for these operators. It refuses the whole model,
     # or runs onnx's definition of the operator, which is slower and may answer differently.
     kernels_end: Mapping[str, int] = field(default_factory=dict)
+    double_kernels_end: Mapping[str, int] = field(default_factory=dict)  # for that type alone
     kernel_types: Mapping[str, frozenset[int]] = field(default_factory=dict)  # if it lacks some
     in_any_opset: frozenset[str] = frozenset()  # operators that it adds to the default domain
     # What an operator refuses although its spelled-out form takes it, in words.
@@ -87,11 +88,13 @@ class Target:
     def loses(self, case: SlowCase) -> int:
         return self.slow_cases.get(case, 0)
 
-    def last_opsets(self, ops: Iterable[str], source: int, wanted: int) -> dict[str, int]:
+    def last_opsets(
+        self, ops: Iterable[str], source: int, wanted: int, in_double: bool = False
+    ) -> dict[str, int]:
         """The operators that it runs at `source` but not at `wanted`, and their last opset."""
         if wanted > self.newest_opset:
             return {}
-        ends = self.kernels_end
+        ends = self.double_kernels_end if in_double else self.kernels_end
         return {op: ends[op] - 1 for op in ops if source < ends.get(op, 0) <= wanted}
 
 

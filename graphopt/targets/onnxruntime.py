@@ -8,6 +8,9 @@ _NOT_IN_DOUBLE = (
     "Gelu HardSigmoid HardSwish LeakyRelu Mish "
     "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization"
 )
+_IN_DOUBLE_UNTIL_18 = (
+    "LeakyRelu Elu Selu HardSigmoid HardSwish Softplus Softsign ThresholdedRelu Mish"
+)
 _ENDED_WITH_21 = (
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial "
     "GlobalLpPool MaxRoiPool RoiAlign"
@@ -63,6 +66,7 @@ ONNXRUNTIME = Target(
     name="onnxruntime",
     version="1.32",
     newest_opset=28,
+    double_kernels_end=dict.fromkeys(_IN_DOUBLE_UNTIL_18.split(), 19),
     kernels_end={
         **dict.fromkeys(_ENDED_WITH_21.split(), 22),
         "Attention": 25,

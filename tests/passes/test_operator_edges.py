@@ -80,3 +80,11 @@ def test_a_backward_slice_to_the_open_end_still_loads(end):
          int64[1] back = {{-1}}, int64[1] same = {{0}}>
         {{ s = Slice(x, one, end, one, back) t = Concat<axis=0>(back, same) y = Reshape(s, t) }}""")
     assert_equivalent(model, optimized(model))
+
+
+@pytest.mark.parametrize(("kind", "reached"), [("double", 18), ("float", 22)])
+def test_the_opset_stops_where_an_activation_loses_its_type(kind, reached):
+    model = sketch(f"{kind}[N] x", "y = LeakyRelu(x)", opset=17)
+    after = optimized(model, opset=22)
+    assert after.opset_import[0].version == reached
+    assert_equivalent(model, after)

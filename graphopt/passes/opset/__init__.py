@@ -1,6 +1,7 @@
 """`--opset N`: converts the graphs and the local functions of a model."""
 
 from graphopt.errors import GraphoptError
+from graphopt.ir import dtypes
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.target import Target
@@ -56,8 +57,12 @@ def remarks(model: Model, options: Options) -> Remarks:
 
 def _obstacles(model: Model, target: int, runtime: Target) -> dict[str, int]:
     ops = [node.op for node in model.walk()]
-    ops += [node.op_type for node in body_nodes(model) if not node.domain]
-    return runtime.last_opsets(ops, model.opset, target)
+    called = [node.op_type for node in body_nodes(model) if not node.domain]
+    doubles = [n for n in model.walk() if any(v.dtype == dtypes.DOUBLE for v in n.inputs)]
+    # A function has the types that its caller gives it.
+    in_double = [node.op for node in doubles] + called * any(node.domain for node in doubles)
+    lost = runtime.last_opsets(in_double, model.opset, target, in_double=True)
+    return lost | runtime.last_opsets(ops + called, model.opset, target)
 
 
 def _listed(refusals: Refusals) -> str:
