@@ -8,10 +8,11 @@ from graphopt.ir.contest import Contest
 from graphopt.ir.dims import Dim
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Model, Node, Value
-from graphopt.ir.proto import ModelProto
+from graphopt.ir.proto import ModelProto, TypeProto
 from graphopt.ir.to_proto import Writer, type_of, write_tensor
 from graphopt.runtimes import Openable
 
+_IMAGE_RANK = 4
 _REACH = 3  # nodes on each side: as far as a runtime looks when it fuses
 
 
@@ -77,14 +78,21 @@ def cut_out(
             proto.graph.initializer[-1].name = names[value]
             continue
         inputs[names[value]] = value
-        declared = proto.graph.input.add(name=names[value], type=type_of(value))
-        # What a runtime makes of a region depends on which of its sizes are fixed.
-        for dim, size in zip(declared.type.tensor_type.shape.dim, value.shape or (), strict=True):
-            if dims.static([size]) is None:
-                dim.dim_param = labels.setdefault(size, f"d{len(labels)}")
+        proto.graph.input.add(name=names[value], type=_labelled(value, labels))
+    for value in (value for value in names if value in made and value.rank == _IMAGE_RANK):
+        proto.graph.value_info.add(name=names[value], type=_labelled(value, labels))
     for node in sorted(nodes, key=lambda node: node.position):
         writer.node(node, proto.graph.node.add())
         proto.graph.node[-1].name = ""
     for name in dict.fromkeys(writer.renamed[v] for v in outputs if v in writer.renamed):
         proto.graph.output.add(name=name)
     return Region(Openable(proto.SerializeToString()), inputs)
+
+
+def _labelled(value: Value, labels: dict[Dim, str]) -> TypeProto:
+    """What a runtime makes of a region depends on which of its sizes are fixed, or equal."""
+    declared = type_of(value)
+    for dim, size in zip(declared.tensor_type.shape.dim, value.shape or (), strict=True):
+        if dims.static([size]) is None:
+            dim.dim_param = labels.setdefault(size, f"d{len(labels)}")
+    return declared

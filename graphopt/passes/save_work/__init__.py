@@ -34,5 +34,9 @@ def _run(rewriter: Rewriter, _options: Options) -> None:
 
 
 PASS = Pass(
-    "save-work", "Choose the spellings that run faster", _run, is_late=True, rules=names_of(RULES)
+    "save-work",
+    "Choose the spellings that run faster",
+    _run,
+    is_late=True,
+    rules=(*names_of(RULES), declare_equal_shapes.__name__),
 )

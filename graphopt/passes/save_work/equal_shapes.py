@@ -15,8 +15,6 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import type_of
 from graphopt.passes.matching import same_shape
 
-_RULE = "declare_equal_shapes"
-
 
 def declare_equal_shapes(rewriter: Rewriter) -> None:
     """In the main graph alone, since what is proved in a branch holds only there."""
@@ -27,10 +25,10 @@ def declare_equal_shapes(rewriter: Rewriter) -> None:
     pairs = [node.inputs for node in joins if _are_open_and_equal(*node.inputs)]
     if all(_declared(a) and all(_declared(a)) and _declared(a) == _declared(b) for a, b in pairs):
         return
-    first = pairs[0][0]
-    if rewriter.allows(_RULE, first):
+    rule, first = declare_equal_shapes.__name__, pairs[0][0]
+    if rewriter.allows(rule, first):
         # All are named anew, since an image may be in several pairs.
-        with rewriter.edit(_RULE, first):
+        with rewriter.edit(rule, first):
             names: dict[Dim, str] = {}
             unused = _unused_names(graph)
             for value in dict.fromkeys(value for pair in pairs for value in pair):
