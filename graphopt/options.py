@@ -1,8 +1,9 @@
 """What a user can ask of `optimize`. Each field is a flag of the command."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -14,6 +15,8 @@ Feeds = Mapping[str, Any]
 _Chosen = TypeVar("_Chosen")
 
 VERIFY_TIMEOUT = 60.0
+TIME_LIMIT = 420.0
+QUANTIZED_BITS = {"int8": 8, "int4": 4}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,9 @@ class Options:
     tune: bool = False
     opset: int | None = None
     dtype: str | None = None
+    keep: str | tuple[str | Callable[[Any, Any], float], float] | None = None
+    keep_output: str | None = None
+    time_limit: float = TIME_LIMIT
     input_layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     output_layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     as_step: bool = False
@@ -64,3 +70,19 @@ def from_keywords(kind: type[_Chosen], given: Mapping[str, Any]) -> _Chosen:
 def _is_list(annotation: Any) -> bool:
     origin = get_origin(annotation)
     return any(map(_is_list, get_args(annotation))) if origin is UnionType else origin is Sequence
+
+
+def one_by_one(sets: Sequence[Feeds | StrPath]) -> list[Feeds | StrPath]:
+    """With each folder replaced by its .npz files, in the order of their names."""
+    listed: list[Feeds | StrPath] = []
+    for given in sets:
+        if isinstance(given, Mapping) or not os.path.isdir(given):
+            listed.append(given)
+            continue
+        # macOS leaves a hidden `._name` beside each file that it copies to another disk.
+        visible = (path for path in Path(given).iterdir() if not path.name.startswith("."))
+        files = sorted(path for path in visible if path.suffix.lower() == ".npz")
+        if not files:
+            raise GraphoptError(f"{given}: the folder holds no .npz files")
+        listed += files
+    return listed

@@ -24,4 +24,6 @@ Output = Annotated[str | None, written("The file to write, or a folder/.", "--ou
 Verify = Annotated[bool, Option(help="Run both models and compare them.")]
 RequireVerified = Annotated[bool, Option(help="Write only a verified result.")]
 VerifyTimeout = Annotated[float, Option(min=0, help="Seconds to verify.")]
-Inputs = Annotated[list[Path] | None, Option(metavar="NPZ", help="Verify on these inputs too.")]
+Inputs = Annotated[
+    list[Path] | None, Option(metavar="NPZ", help="Real inputs, or a folder of them.")
+]

@@ -1,5 +1,6 @@
 """Settings from `[tool.graphopt]` in pyproject.toml. They are defaults, so flags win."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from graphopt.cli.terminal import print_warning
 from graphopt.errors import GraphoptError, about
 
 FORMAT_VERSION = 1
+_SET_IN_HOOKS = ("PRE_COMMIT", "GIT_INDEX_FILE", "GIT_EXEC_PATH")
 
 
 class _Key(NamedTuple):
@@ -24,6 +26,10 @@ _KEYS = {
     "skip": _Key("optimize", (list,), shapes_result=True, opposites=("--passes",)),
     "opset": _Key("optimize", (int,), shapes_result=True),
     "dtype": _Key("optimize", (str,), shapes_result=True),
+    "target": _Key("optimize", (str,), shapes_result=True),
+    "keep": _Key("optimize", (str,), opposites=("--keep",)),
+    "keep-output": _Key("optimize", (str,)),
+    "time-limit": _Key("optimize", (int, float)),
     "trust-dim-names": _Key("optimize", (bool,), shapes_result=True),
     "verify": _Key("optimize", (bool,), opposites=("--require-verified", "--expect")),
     "require-verified": _Key("optimize", (bool,), opposites=("--no-verify",)),
@@ -53,11 +59,21 @@ def defaults(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     if not any(key.command == command for key in _KEYS.values()):
         return {}
     flags = {argument.partition("=")[0] for argument in arguments if argument}
-    return {
+    chosen = {
         name.replace("-", "_"): _as_flag(_KEYS[name], value)
         for name, value in _read().items()
         if _KEYS[name].command == command and flags.isdisjoint(_KEYS[name].opposites)
     }
+    in_hook = any(name in os.environ for name in _SET_IN_HOOKS)
+    if _names_code(chosen.get("keep", "")) and in_hook and "--trust-settings" not in flags:
+        raise GraphoptError(
+            "`keep` in [tool.graphopt] names a function, which a hook runs only with --trust-settings"
+        )
+    return chosen
+
+
+def _names_code(keep: str) -> bool:
+    return keep.count(":") > 1
 
 
 def shaping_options() -> dict[str, Any]:
@@ -88,7 +104,10 @@ def _read() -> dict[str, Any]:
         with about(path):
             table = _table(path) if path.is_file() else None
             if table is not None:
-                return _checked(table)
+                chosen = _checked(table)
+                if _names_code(chosen.get("keep", "")):
+                    chosen["keep"] = os.path.join(path.parent, chosen["keep"])
+                return chosen
     return {}
 
 

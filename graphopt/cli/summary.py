@@ -1,8 +1,10 @@
 """The screen that ends a run of `optimize`."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
-from graphopt.cli.lines import Line, print_lines
+from graphopt.cli.lines import Line, counted, print_lines
 from graphopt.cli.terminal import byte_size, duration, print_warning
 from graphopt.pipeline.report import Report
 from graphopt.verification import Verification
@@ -45,8 +47,23 @@ def _lines(report: Report) -> Iterator[Line]:
         yield "  nothing to change", ""
     yield from ((f"  note: {note}", "") for note in report.notes)
     yield from verification_lines(report.verification)
+    if "quantization" in report.details:
+        yield from _quantization_lines(report.details["quantization"])
     if report.speed is not None:
         yield from _speed_lines(report.speed)
+
+
+def _quantization_lines(told: dict[str, Any]) -> Iterator[Line]:
+    if told["measure"] is not None:
+        floor = f"{'default ' * told['floor_is_default']}floor {told['floor']:g}"
+        sets = counted(told["input_sets"], "input set")
+        yield f"  quality: {told['measure']} {told['quality']:.6g} ({floor}) on {sets}", "bold"
+    forms = Counter(layer["form"].partition(",")[0] for layer in told["layers"])
+    if forms:
+        yield (
+            f"  layers: {', '.join(f'{count} in {form}' for form, count in forms.most_common())}",
+            "",
+        )
 
 
 def _speed_lines(speed: Speed) -> Iterator[Line]:

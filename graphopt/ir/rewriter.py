@@ -115,6 +115,11 @@ class Rewriter:
         """For a change to what is no node or value: opsets, functions, metadata."""
         return self.edit(rule, Value(subject, self.model.graph))
 
+    def add_import(self, domain: str) -> None:
+        if domain not in self.model.opsets:
+            with self.edit_header("add_import", domain):
+                self.model.header.opset_import.add(domain=domain, version=1)
+
     def drop_import(self, domain: str) -> None:
         imports = self.model.header.opset_import
         for entry in [entry for entry in imports if entry.domain == domain]:

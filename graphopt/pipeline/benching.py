@@ -5,7 +5,7 @@ from pathlib import Path
 
 from graphopt.errors import GraphoptError, about, guarded
 from graphopt.options import Options
-from graphopt.pipeline.real_inputs import real_inputs
+from graphopt.pipeline.real_inputs import RealInputs
 from graphopt.pipeline.running import Progress
 from graphopt.pipeline.slips import as_meant
 from graphopt.pipeline.verifying import subject_of
@@ -21,7 +21,7 @@ def bench_files(
     model = subjects[0][1].model
     with about(paths[0]):
         _require_fitting_pins(subjects[0][1], options)
-        feeds = next(real_inputs(model, options), None)
+        feeds = RealInputs(model, options).first()
     return bench(subjects, feeds, options.input_shapes, threads, seconds, progress)
 
 

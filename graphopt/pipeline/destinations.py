@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from graphopt.errors import GraphoptError, about
 from graphopt.io.places import place, places_behind
-from graphopt.options import Options, StrPath
+from graphopt.options import Options, StrPath, one_by_one
 from graphopt.paddle import is_paddle
 from graphopt.pipeline.claims import Claims
 from graphopt.pipeline.stages import PIPELINE, Once, all_passes
@@ -87,7 +87,7 @@ def claims_for(sources: Sequence[Path], options: Options) -> Claims:
     """With all that the options have a run read and write."""
     claims = Claims(sources)
     for flag, given in (("--inputs", options.inputs), ("--expect", options.expect)):
-        for path in given:
+        for path in one_by_one(given):
             if isinstance(path, str | os.PathLike):
                 claims.read(Path(path), flag)
     if options.dump_passes is not None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import GraphoptError, guarded
 from graphopt.io import StagedModel, stage_model
@@ -16,19 +16,22 @@ from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.to_proto import model_to_proto
-from graphopt.options import Options, StrPath, from_keywords
-from graphopt.passes import Remarks
+from graphopt.options import QUANTIZED_BITS, Options, StrPath, from_keywords
 from graphopt.pipeline import slips
 from graphopt.pipeline.blame import Blame
 from graphopt.pipeline.destinations import claims_for
-from graphopt.pipeline.real_inputs import real_inputs
-from graphopt.pipeline.report import Census, Report, detached
+from graphopt.pipeline.draft import Draft
+from graphopt.pipeline.real_inputs import RealInputs
+from graphopt.pipeline.report import Census, Report, Rollback, detached
 from graphopt.pipeline.running import Progress, quiet, transform
 from graphopt.pipeline.verifying import accepts, subject_of, verifier_for
 from graphopt.sources import Source, diagnose, name_of, read_model, stored_size
 from graphopt.targets import target_for
 from graphopt.verification import Verification, Verifier
 from graphopt.verification.timing import Speed
+
+if TYPE_CHECKING:
+    from graphopt.pipeline.quantizing import Quantizing
 
 
 @dataclass(frozen=True)
@@ -69,54 +72,75 @@ class Job:
         self.read_files = Watch(*([self.path] if self.path else []))
 
     def run(self) -> Report:
-        with guarded(self.name, lambda: diagnose(self.source)), ExitStack() as stack:
+        with guarded(self.name, lambda: diagnose(self.source)), ExitStack() as files:
             self.progress("read")
             model = read_model(self.source)
             self.read_files.add(model.weight_files)
             doubts = [*slips.doubts(self.options), *slips.doubts_about_shapes(self.options, model)]
             before = Census.of(model, stored_size(self.source, model))
-            verifier = None
-            if self.options.verify:
-                verifier = stack.enter_context(verifier_for(self.source, self.options))
-            self.referee = stack.enter_context(self._referee(model))
-            blame = Blame(lambda log: self._probe(log, verifier))
-            while True:
-                log = Log(self.options.diff, banned=blame.banned)
-                with self._attempt(model, log, self.options) as (staged, remarks):
-                    verification = self._verify(staged, verifier)
-                    if not blame.undo_first_fault(log, verification):
-                        speed = self._speed(verifier, verification, log)
-                        stack.close()  # Windows renames no file that the runtime has open
-                        after = Census.of(model, staged.size)
-                        edits = [detached(edit) for edit in log.edits]
-                        output = self._commit(staged, verification, log)
-                        break
-                model = read_model(self.source)
-        source = None if self.path is None else str(self.path)
+            # The runtimes end first, as Windows renames no file that one has open.
+            with ExitStack() as runtimes:
+                draft, undone, speed = self._best_draft(model, runtimes, files)
+            after = Census.of(draft.staged.model, draft.staged.size)
+            edits = [detached(edit) for edit in draft.log.edits]
+            output = self._commit(draft.staged, draft.verification, draft.log)
+        source, remarks = None if self.path is None else str(self.path), draft.remarks
         said = remarks.notes, [*doubts, *remarks.warnings], remarks.details
         return Report(
-            source, output, before, after, verification, blame.undone, *said, edits, speed
+            source, output, before, after, draft.verification, undone, *said, edits, speed
         )
 
-    def _referee(self, model: Model) -> AbstractContextManager[Referee | None]:
+    def _best_draft(
+        self, model: Model, runtimes: ExitStack, files: ExitStack
+    ) -> tuple[Draft, list[Rollback], Speed | None]:
+        quantizing, verifier = self._quantizing(), None
+        options = self.options if quantizing is None else quantizing.float_options
+        if options.verify:
+            verifier = runtimes.enter_context(verifier_for(self.source, options))
+        self.referee = runtimes.enter_context(self._referee())
+        blame = Blame(lambda log: self._probe(log, options, verifier))
+        while True:
+            with ExitStack() as attempt:
+                log = Log(options.diff, banned=blame.banned)
+                draft = self._attempt(model, log, options, verifier, attempt)
+                if not blame.undo_first_fault(log, draft.verification):
+                    files.enter_context(attempt.pop_all())
+                    break
+            model = read_model(self.source)
+        if quantizing is not None and accepts(options, draft.verification):
+            draft = quantizing.narrowed(draft, verifier, self._written, files)
+        return draft, blame.undone, self._speed(verifier, draft.verification, draft.log)
+
+    def _quantizing(self) -> "Quantizing | None":
+        if self.options.dtype not in QUANTIZED_BITS:
+            return None
+        from graphopt.pipeline.quantizing import Quantizing
+
+        return Quantizing(self.source, self.options, self.progress)
+
+    def _referee(self) -> AbstractContextManager[Referee | None]:
         if not self.options.tune:
             return nullcontext()
         from graphopt.tuning.referee import TimingReferee
 
-        feeds = next(real_inputs(model, self.options), None)
+        feeds = RealInputs(read_model(self.source), self.options).first()
         return TimingReferee(target_for(self.options), feeds, self.progress)
 
-    @contextmanager
     def _attempt(
-        self, model: Model, log: Log, options: Options
-    ) -> Iterator[tuple[StagedModel, Remarks]]:
+        self, model: Model, log: Log, options: Options, verifier: Verifier | None, files: ExitStack
+    ) -> Draft:
         remarks = transform(model, options, log, self.progress, self.referee)
         self.progress("write")
+        staged = files.enter_context(self._written(model))
+        return Draft(staged, log, remarks, self._verify(staged, verifier))
+
+    @contextmanager
+    def _written(self, model: Model) -> Iterator[StagedModel]:
         with ExitStack() as stack:
             target = self.target
             if target is None:
                 target = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
-            yield stack.enter_context(self._staged(model, target)), remarks
+            yield stack.enter_context(self._staged(model, target))
 
     def _staged(self, model: Model, target: Path) -> AbstractContextManager[StagedModel]:
         return stage_model(model, target, self._in_place, self.spared)
@@ -133,10 +157,10 @@ class Job:
         self.progress("time")
         return verifier.speed()
 
-    def _probe(self, log: Log, verifier: Verifier | None) -> Verification:
-        options = replace(self.options, dump_passes=None)
-        with self._attempt(read_model(self.source), log, options) as (staged, _):
-            return self._verify(staged, verifier)
+    def _probe(self, log: Log, options: Options, verifier: Verifier | None) -> Verification:
+        options, model = replace(options, dump_passes=None), read_model(self.source)
+        with ExitStack() as files:
+            return self._attempt(model, log, options, verifier, files).verification
 
     @property
     def _in_place(self) -> bool:

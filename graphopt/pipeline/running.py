@@ -12,7 +12,7 @@ from graphopt.ir.log import Log
 from graphopt.ir.rewriter import Rewriter
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
-from graphopt.pipeline.stages import PIPELINE, Once, selected_passes
+from graphopt.pipeline.stages import PIPELINE, Once, Stage, selected_passes
 from graphopt.targets import target_for
 
 Progress = Callable[[str], None]
@@ -30,6 +30,7 @@ def transform(
     log: Log | None = None,
     progress: Progress = quiet,
     referee: Referee | None = None,
+    stages: Sequence[Stage] = PIPELINE,
 ) -> Remarks:
     """Optimize `model` itself. The edits go to `log`."""
     passes = selected_passes(options)
@@ -38,13 +39,13 @@ def transform(
     rewriter = Rewriter(model, log, options.trust_dim_names, target, referee)
     rewriter.log.banned |= {(name, "") for name in options.skip}
     run = _Run(rewriter, options, progress)
-    for stage in PIPELINE:
+    for stage in stages:
         if isinstance(stage, Once):
             run.once(stage)
         else:
             run.rounds([each for each in passes if stage.with_late_passes or not each.is_late])
     remarks = Remarks([*referee.notes], [], {"tuning": referee.timings} if options.tune else {})
-    asked = [stage.remarks for stage in PIPELINE if isinstance(stage, Once)]
+    asked = [stage.remarks for stage in stages if isinstance(stage, Once)]
     for source in (*asked, *(each.remarks for each in passes)):
         found = source(model, options)
         remarks.notes += found.notes

@@ -6,16 +6,26 @@ from typing import Any
 
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
-from graphopt.options import Options
+from graphopt.options import QUANTIZED_BITS, Options, one_by_one
 
 # How frameworks print a size that is open. As a name, it would tie all such sizes together.
 _OPEN = ("none", "null", "nil", "nan", "unknown", "unk", "dynamic", "dyn", "any", "_")
+_TYPES = ("fp32", "fp16", *QUANTIZED_BITS)
 
 
 def as_meant(options: Options) -> Options:
     """Raises GraphoptError where going on would pass off a wrong result as the one asked for."""
     if options.expect and not options.verify:
         raise GraphoptError("--expect can't be checked with verification off")
+    if options.dtype not in (None, *_TYPES):
+        choices = ", ".join(_TYPES)
+        raise GraphoptError(
+            f"can't convert to the type {options.dtype!r}; the choices are {choices}"
+        )
+    if options.keep is not None and options.dtype not in ("fp16", *QUANTIZED_BITS):
+        raise GraphoptError("--keep needs --dtype int8, int4 or fp16; all else keeps the answers")
+    if (options.keep is not None or options.keep_output is not None) and not options.inputs:
+        raise GraphoptError("--keep needs --inputs, on which to measure the quality")
     for name, given in options.input_values.items():
         if _has_none(given):
             raise GraphoptError(f"null is no value for the input {name!r}")
@@ -23,7 +33,8 @@ def as_meant(options: Options) -> Options:
         name: ["?" if str(size).lower() in _OPEN else size for size in sizes]
         for name, sizes in options.input_shapes.items()
     }
-    return replace(options, input_shapes=shapes)
+    inputs, expect = one_by_one(options.inputs), one_by_one(options.expect)
+    return replace(options, input_shapes=shapes, inputs=inputs, expect=expect)
 
 
 def _has_none(given: Any) -> bool:
@@ -31,7 +42,7 @@ def _has_none(given: Any) -> bool:
 
 
 def doubts(options: Options) -> Iterator[str]:
-    if options.inputs and not (options.verify or options.tune):
+    if options.inputs and not (options.verify or options.tune or options.dtype):
         yield "--inputs has no effect with verification off"
     for name in options.skip:
         if name in (options.passes or ()):

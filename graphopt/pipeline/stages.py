@@ -75,6 +75,13 @@ PIPELINE = (
     Once("opset", opset.lower_ir_version),
 )
 
+Stage = Once | Rounds
+
+
+def narrowing_stages(narrow: Callable[[Rewriter, Options], None]) -> tuple[Stage, ...]:
+    """What follows once the float result is verified, and a search has chosen the layers' forms."""
+    return Once("dtype", narrow), Rounds(), Once("opset", opset.lower_ir_version)
+
 
 @cache
 def all_passes() -> tuple[Pass, ...]:

@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphopt.errors import GraphoptError, guarded
 from graphopt.ir.proto import ModelProto
-from graphopt.options import Options, from_keywords
+from graphopt.options import QUANTIZED_BITS, Options, from_keywords
 from graphopt.passes import lookup_tables, momentum_inputs
 from graphopt.pipeline.running import plain_conversion
 from graphopt.pipeline.slips import as_meant
@@ -32,6 +32,8 @@ class Checker:
     def __post_init__(self) -> None:
         self._limit = None if self.max_size is None else budgets.parse_size(self.max_size)
         self._options = as_meant(from_keywords(Options, self.optimize_options))
+        if self._options.dtype in QUANTIZED_BITS:  # a search is no job for a check
+            self._options = replace(self._options, dtype=None, keep=None)
         self._forbidden = Forbidden(self.forbid_ops)
         if self.optimized:
             selected_passes(self._options)

@@ -11,6 +11,7 @@ from graphopt.runtimes.child_main import announce, limit_memory
 from graphopt.verification.comparing.deployed import DeployedComparison
 from graphopt.verification.comparing.interface import Translation, require_same_interface
 from graphopt.verification.comparing.interior import Comparison
+from graphopt.verification.comparing.quantized import judge_quantized
 from graphopt.verification.comparing.summary import summarize, summarize_served
 from graphopt.verification.result import Verification
 from graphopt.verification.running.messages import copied
@@ -50,6 +51,20 @@ class Examiner:
 
     def check(self, file: Openable, candidate: Packed) -> Verification:
         return _verdict(lambda: self._check(file, programs_of(candidate)))
+
+    def check_quantized(
+        self, file: Openable, candidate: Packed, in_float: Verification
+    ) -> Verification:
+        def check() -> Verification:
+            ours, theirs = self.programs[INFERENCE], programs_of(candidate)[INFERENCE]
+            translation = Translation(ours.proto, theirs.proto, self.task.policy)
+            require_same_interface(ours, theirs, translation, self.task.policy)
+            deployed = self.last = DeployedComparison(self.file, translation)
+            if way := self._way(deployed):
+                deployed.run(lambda: way[0](file, way[1]))
+            return judge_quantized(deployed, in_float)
+
+        return _verdict(check)
 
     def speed(self) -> Speed | None:
         """Of the last candidate."""

@@ -61,6 +61,10 @@ class Verifier:
     def check(self, candidate: Subject) -> Verification:
         return self._ask(Examiner.check, candidate.file, pack(candidate.model))
 
+    def check_quantized(self, candidate: Subject, in_float: Verification) -> Verification:
+        """For the quantized form of a candidate that has just had this verdict."""
+        return self._ask(Examiner.check_quantized, candidate.file, pack(candidate.model), in_float)
+
     def speed(self) -> Speed | None:
         """Of the candidate that was last verified; None if it can't be timed."""
         if self._child is not None:

@@ -13,7 +13,7 @@ from graphopt.cli.pass_diff import print_pass_diff
 from graphopt.cli.summary import print_summary
 from graphopt.cli.terminal import BAD_INPUT, FINDING, ProgressBar, print_error, print_warning
 from graphopt.errors import GraphoptError
-from graphopt.options import VERIFY_TIMEOUT, Options
+from graphopt.options import TIME_LIMIT, VERIFY_TIMEOUT, Options
 from graphopt.pipeline.batch import Outcome, run_in_processes, run_task
 from graphopt.pipeline.destinations import Destinations, Task
 from graphopt.pipeline.report import discard_report, write_reports
@@ -57,7 +57,15 @@ def optimize(
     outputs: Annotated[Texts, Option(metavar="NAME", help="Keep only this output.")] = None,
     trust_dim_names: Annotated[bool, Option(help="Take sizes of one name as equal.")] = False,
     opset: Annotated[int | None, Option(help="Convert to this opset.")] = None,
-    dtype: Annotated[str | None, Option(metavar="fp16", help="Compute in this type.")] = None,
+    dtype: Annotated[str | None, Option(metavar="int8", help="int8, int4, fp16 or fp32.")] = None,
+    keep: Annotated[str | None, Option(metavar="top1:0.98", help="The floor of quality.")] = None,
+    keep_output: Annotated[
+        str | None, Option(metavar="NAME", help="The output to measure.")
+    ] = None,
+    time_limit: Annotated[float, Option(min=0, help="Seconds to search.")] = TIME_LIMIT,
+    trust_settings: Annotated[
+        bool, Option("--trust-settings", help="In a hook, run a measure that the settings name.")
+    ] = False,
     input_layout: Annotated[Texts, Option(metavar="X:OLD:NEW", help="As x:NHWC:NCHW.")] = None,
     output_layout: Annotated[Texts, Option(metavar="Y:OLD:NEW", help="As y:NHWC:NCHW.")] = None,
     as_step: Annotated[bool, Option("--as-step", help="Write one training step.")] = False,
@@ -77,6 +85,9 @@ def optimize(
         tune=tune,
         opset=opset,
         dtype=dtype,
+        keep=keep,
+        keep_output=keep_output,
+        time_limit=time_limit,
         input_layouts=pins.parse_layouts(input_layout or (), "--input-layout"),
         output_layouts=pins.parse_layouts(output_layout or (), "--output-layout"),
         as_step=as_step,

@@ -49,7 +49,7 @@ class DeployedComparison:
 
     def judge(self, drifted: Suspects) -> None:
         """`drifted` has the differences that the second level has put down to rounding."""
-        self._require_that_both_ran()
+        self.require_that_both_ran()
         original = self.file.original
         assert original is not None
         drawn = {self.translation.name(name) for name in original.drawn_outputs}
@@ -71,7 +71,7 @@ class DeployedComparison:
         if suspects:
             self._hear(original, suspects, drifted)
 
-    def _require_that_both_ran(self) -> None:
+    def require_that_both_ran(self) -> None:
         file = self.file
         for case, refusal in self._refusals.items():
             # To reuse memory, it takes sizes of one name as equal, as the contract says.

@@ -11,7 +11,7 @@ import numpy as np
 from graphopt.errors import GraphoptError, about
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Model, Value
-from graphopt.options import Feeds, StrPath
+from graphopt.options import Feeds, StrPath, one_by_one
 from graphopt.verification.policy import Policy
 
 
@@ -25,6 +25,7 @@ class Given:
 def load_given(
     model: Model, policy: Policy, sets: Sequence[Feeds | StrPath], expect: Sequence[Feeds | StrPath]
 ) -> list[Given]:
+    sets, expect = one_by_one(sets), one_by_one(expect)
     if len(expect) > len(sets):
         raise GraphoptError("each --expect needs the --inputs that it belongs to")
     inputs = {value.name: value for value in model.graph.inputs}

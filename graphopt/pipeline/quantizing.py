@@ -1,0 +1,134 @@
+"""The second half of a trip with `--dtype int8` or `int4`: from the verified float file onward."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+
+from graphopt.errors import GraphoptError
+from graphopt.io import StagedModel
+from graphopt.io.packing import openable
+from graphopt.ir.graph import Model, Value
+from graphopt.ir.rewriter import Rewriter
+from graphopt.options import QUANTIZED_BITS, Options
+from graphopt.pipeline.draft import Draft
+from graphopt.pipeline.real_inputs import RealInputs
+from graphopt.pipeline.running import Progress, transform
+from graphopt.pipeline.stages import narrowing_stages
+from graphopt.pipeline.verifying import subject_of
+from graphopt.precision import account, marks
+from graphopt.precision.examples import Examples
+from graphopt.precision.floor import Floor
+from graphopt.precision.keep import parse_keep
+from graphopt.precision.products.layer import BLOCK_KERNEL, INT4_OPSET, INTEGER_OPSET
+from graphopt.precision.quantizer import Quantizer, Request
+from graphopt.precision.remote import FAILURES
+from graphopt.precision.store import Store
+from graphopt.sources import Source, read_model
+from graphopt.targets import target_for
+from graphopt.verification import Verification, Verifier
+
+_VERIFIED_SETS = 2  # verification keeps every interior value of each
+
+Stager = Callable[[Model], AbstractContextManager[StagedModel]]
+
+
+class Quantizing:
+    def __init__(self, source: Source, options: Options, progress: Progress) -> None:
+        """Raises GraphoptError on bad options or inputs, before any long work."""
+        self.options, self.progress, original = options, progress, read_model(source)
+        self.bits, self.target = QUANTIZED_BITS[options.dtype or ""], target_for(options)
+        self.deadline = time.monotonic() + options.time_limit
+        self.keep = None if options.keep is None else parse_keep(options.keep)
+        self.inputs = RealInputs(original, options)
+        if original.training or options.as_step:
+            raise GraphoptError("a training model can't be quantized, as its weights change")
+        names = options.outputs or [value.name for value in original.graph.outputs]
+        self.output = options.keep_output or next(iter(names), "")
+        if self.output not in names:
+            raise GraphoptError(
+                f"there is no output {self.output!r}; the outputs are {', '.join(names)}"
+            )
+        self.inputs.require_no_nan()
+        needed = (
+            INT4_OPSET if self.bits == 4 and not self.target.offers(BLOCK_KERNEL) else INTEGER_OPSET
+        )
+        self.float_options = replace(
+            options,
+            dtype=None,
+            keep=None,
+            opset=options.opset or (needed if original.opset < needed else None),
+            inputs=options.inputs[: max(_VERIFIED_SETS, len(options.expect))],
+        )
+
+    def narrowed(
+        self, draft: Draft, verifier: Verifier | None, stage: Stager, files: ExitStack
+    ) -> Draft:
+        """The written file stays open in `files`."""
+        if marks.is_quantized(draft.staged.model):
+            draft.remarks.notes.append(
+                "graphopt has quantized this model before, so it stays as it is"
+            )
+            return draft
+        quantizer = self._quantizer(draft)
+        quantizer.choose()
+        while True:
+            with ExitStack() as attempt:
+                is_narrowed = any(offer.form is not None for offer in quantizer.offers)
+                result = self._written(draft, quantizer, stage, attempt) if is_narrowed else draft
+                quality = self._quality(result, quantizer.floor)
+                if quantizer.floor is None or quality >= quantizer.floor.keep.floor:
+                    files.enter_context(attempt.pop_all())
+                    break
+            if not quantizer.widen():
+                reason = f"even in float, {quantizer.floor.keep.measure.name} is {quality:g}, below the floor"
+                return draft._replace(verification=Verification("failed", reason))
+        account.tell(result.remarks, quantizer, self.options.dtype or "", quality)
+        if is_narrowed and verifier is not None and draft.verification.status == "verified":
+            self.progress("verify")
+            verdict = verifier.check_quantized(subject_of(result.staged.path), draft.verification)
+            return result._replace(verification=verdict)
+        return result
+
+    def _quantizer(self, draft: Draft) -> Quantizer:
+        def open_copy() -> Rewriter:
+            model = read_model(draft.staged.path)
+            rewriter = Rewriter(model, None, self.options.trust_dim_names, self.target)
+            rewriter.refresh()
+            return rewriter
+
+        # Beside the float file, since a runtime reads a candidate's weights from one folder.
+        store = Store(Path(mkdtemp(dir=draft.staged.path.parent)))
+        request = Request(self.bits, open_copy, store, self.deadline, self.progress)
+        if not self.inputs:
+            return Quantizer(request, None)
+        examples = Examples(self.inputs, self.output, store, self.progress)
+        output = _output_named(draft.staged.model, self.output)
+        return Quantizer(request, examples, lambda: Floor(self.keep, examples, output))
+
+    def _written(
+        self, draft: Draft, quantizer: Quantizer, stage: Stager, files: ExitStack
+    ) -> Draft:
+        def narrow(rewriter: Rewriter, _options: Options) -> None:
+            quantizer.apply(rewriter)
+            marks.mark_quantized(rewriter, self.options.dtype or "")
+
+        model, log = read_model(draft.staged.path), replace(draft.log, edits=[*draft.log.edits])
+        model.weight_files = draft.staged.model.weight_files
+        options = replace(self.float_options, tune=False)
+        transform(model, options, log, self.progress, stages=narrowing_stages(narrow))
+        self.progress("write")
+        return draft._replace(staged=files.enter_context(stage(model)), log=log)
+
+    def _quality(self, result: Draft, floor: Floor | None) -> float:
+        try:
+            return math.nan if floor is None else floor.measure(openable(result.staged.path))
+        except FAILURES:
+            return -math.inf
+
+
+def _output_named(model: Model, name: str) -> Value:
+    return next(value for value in model.graph.outputs if value.name == name)

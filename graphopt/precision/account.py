@@ -1,0 +1,58 @@
+"""Tells what quantization did: the quality, and what each layer got and why."""
+
+from collections.abc import Iterator
+
+from graphopt.passes import Remarks
+from graphopt.precision.ladder import Rung
+from graphopt.precision.layer import Offer, Study
+from graphopt.precision.quantizer import Quantizer
+
+
+def tell(remarks: Remarks, quantizer: Quantizer, dtype: str, quality: float) -> None:
+    floor, ladder = quantizer.floor, quantizer.ladder
+    parts = quantizer.layers, quantizer.studies, ladder.layers, quantizer.offers
+    layers = [
+        {"name": layer.name, "operator": layer.operator, "form": offer.label}
+        | {"why": _why(study, rungs, offer), "bytes": offer.bytes}
+        for layer, study, rungs, offer in zip(*parts, strict=True)
+    ]
+    remarks.details["quantization"] = {
+        "dtype": dtype,
+        "measure": floor and floor.keep.measure.name,
+        "floor": floor and floor.keep.floor,
+        "floor_is_default": floor and floor.is_default,
+        "quality": floor and quality,
+        "output": floor and floor.examples.output,
+        "input_sets": len(floor.examples.all) if floor else 0,
+        "sets_kept_aside": len(floor.examples.unseen) if floor else 0,
+        "trials": floor.trials if floor else 0,
+        "layers": layers,
+    }
+    if all(offer.form is None for offer in quantizer.offers):
+        cause = "within the floor" if ladder.top and not quantizer.timed_out else "in this model"
+        remarks.notes.append(f"no layer could be narrowed {cause}, so the result is in float")
+    else:
+        remarks.warnings += _doubts(quantizer)
+    if quantizer.timed_out:
+        remarks.warnings.append("--time-limit ended the search; this is the best model so far")
+    if quantizer.was_slower:
+        remarks.notes.append("integer arithmetic was slower here, so only the weights are narrowed")
+
+
+def _doubts(quantizer: Quantizer) -> Iterator[str]:
+    floor = quantizer.floor
+    if floor is None:
+        yield "quality was not measured on real data; --inputs gives it some"
+    elif floor.is_unsure:
+        count = len(floor.examples.all)
+        yield f"too few inputs ({count}) to tell for sure that the floor holds on others"
+
+
+def _why(study: Study, rungs: list[Rung], offer: Offer) -> str:
+    if len(study.offers) == 1:
+        return "no narrower form suits it"
+    if offer is not rungs[0].offer:
+        return f"widened from {rungs[0].offer.label}, to keep the floor"
+    if offer.form is None:
+        return "narrowing would slow it down"
+    return "smaller, and no form is faster" if offer.keeps_kernel else "the cheapest form"

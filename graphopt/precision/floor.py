@@ -1,0 +1,94 @@
+"""Holds candidates to a floor of quality."""
+
+import math
+
+import numpy as np
+
+from graphopt.errors import GraphoptError
+from graphopt.ir import facts
+from graphopt.ir.graph import Value
+from graphopt.precision.examples import Examples
+from graphopt.precision.keep import Keep
+from graphopt.precision.measures import MEASURES
+from graphopt.precision.quality import is_too_few, judge
+from graphopt.runtimes import Openable
+
+_CAUTION = 0.5  # of the loss that is allowed, if too few sets are left to tell
+_ENOUGH_CHOICES = 200
+
+
+class Floor:
+    def __init__(self, given: Keep | None, examples: Examples, output: Value) -> None:
+        """Raises GraphoptError if the measure doesn't fit the output."""
+        self.examples, self.is_default, first = examples, given is None, examples.answer(0)
+        self.keep = given or _default(output, first, len(examples.all))
+        _require_fit(self.keep, examples)
+        self.judged = examples.unseen or examples.calibrating
+        self.is_unsure = is_too_few(self.keep, np.shape(first), len(examples.unseen))
+        self.trials = 0
+        # The user's own function need not give 1 for equal outputs.
+        answers = (examples.answer(index) for index in self.judged)
+        same = ((answer, answer) for answer in answers)
+        self.best = (
+            1 if self.keep.is_built_in else judge(self.keep, same, len(self.judged)).measured
+        )
+        if not self.best >= self.keep.floor:
+            raise GraphoptError(
+                f"{self.keep.measure.name} gives {self.best:g} for equal outputs, below the floor; "
+                "a measure must be higher for a better result"
+            )
+
+    @property
+    def power(self) -> float:
+        """A count of changes goes with the error, and a distance with its square."""
+        return 1 if self.keep.measure.name in ("cosine", "correlation") else 0.5
+
+    def overshoot(self, candidate: Openable) -> float:
+        """The loss to expect on new inputs, over the one allowed."""
+        self.trials += 1
+        found = self.examples.quality(self.keep, candidate, self.judged, f"trial {self.trials}")
+        allowed = (self.best - self.keep.floor) * (_CAUTION if len(self.examples.unseen) < 4 else 1)
+        loss = self.best - min(found)
+        return 0 if loss <= 0 else loss / allowed if allowed else math.inf
+
+    def measure(self, file: Openable) -> float:
+        return self.examples.quality(self.keep, file, self.examples.all, "measure").measured
+
+
+def _default(output: Value, answer: object, sets: int) -> Keep:
+    """Scores must keep their winners, if there are enough to count, and all else its direction."""
+    shape = np.shape(answer) if isinstance(answer, np.ndarray) else ()
+    if not MEASURES["cosine"].fits(shape):
+        return Keep(MEASURES["correlation"], 0.999)
+    biased = output.made_by("Add")
+    last = (
+        value.made_by(*facts.MATRIX_PRODUCTS, *facts.SOFTMAXES)
+        for value in (output, *(biased.inputs if biased else ()))
+    )
+    if any(last) and math.prod(shape[:-1]) * sets >= _ENOUGH_CHOICES:
+        return Keep(MEASURES["top1"], 0.98)
+    return Keep(MEASURES["cosine"], 0.999)
+
+
+def _require_fit(keep: Keep, examples: Examples) -> None:
+    measure, name, first = keep.measure, examples.output, examples.answer(0)
+    if not keep.is_built_in:
+        return
+    advice = "--keep-output picks another, and --keep takes your own function"
+    if not isinstance(first, np.ndarray) or first.dtype.kind != "f":
+        raise GraphoptError(
+            f"{measure.name} needs floats, which the output {name!r} is not; {advice}"
+        )
+    if not measure.fits(first.shape):
+        raise GraphoptError(
+            f"{measure.name} needs an output with {measure.needs}, "
+            f"but {name!r} has the shape {list(first.shape)}; {advice}"
+        )
+    if first.size == 1 and measure.name == "correlation" and len(examples.all) < 6:
+        raise GraphoptError(f"the correlation of {name!r}, a single number, needs six input sets")
+    for index in examples.all:
+        if np.isnan(examples.answer(index)).any():
+            raise GraphoptError(f"the output {name!r} holds NaN for input set {index + 1}")
+    marked = (measure.score(each, each * 0) < 1 for each in map(examples.answer, examples.all))
+    if measure.name == "overlap" and not any(marked):
+        raise GraphoptError(f"overlap needs numbers above 0.3, which {name!r} never has; {advice}")

@@ -1,0 +1,22 @@
+"""The kinds of layer that can be quantized."""
+
+from collections.abc import Sequence
+
+from graphopt.ir.graph import Model
+from graphopt.ir.rewriter import Rewriter
+from graphopt.precision import products
+from graphopt.precision.layer import Kind, Layer, Offer, Workshop
+
+KINDS: tuple[Kind, ...] = (products.KIND,)
+
+
+def find_layers(model: Model) -> list[Layer]:
+    return [layer for kind in KINDS for layer in kind.find(model)]
+
+
+def apply_offers(rewriter: Rewriter, offers: Sequence[Offer], shop: Workshop) -> None:
+    """One offer for each of `find_layers`."""
+    forms = (offer.form for offer in offers)
+    chosen = [[(layer, next(forms)) for layer in kind.find(rewriter.model)] for kind in KINDS]
+    for kind, pairs in zip(KINDS, chosen, strict=True):
+        kind.apply(rewriter, pairs, shop)

@@ -1,0 +1,88 @@
+"""What the search needs to know of a kind of layer. `products` is the example to follow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphopt.analysis.time import Estimate
+from graphopt.ir.graph import Model
+from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.target import Target
+from graphopt.ir.tensor import Array
+from graphopt.precision.store import Store
+
+
+class Watch(NamedTuple):
+    """A value of the main graph to look at during calibration.
+
+    `digest(array, share, rng)` runs beside the runtime, so it must be fit to pickle. It returns
+    what is worth keeping of one input set, which is that `share` of all the sets.
+    """
+
+    name: str
+    digest: Callable[[Array, float, np.random.Generator], Any]
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What a layer has to work with."""
+
+    bits: int  # the narrowest that a weight may get
+    opset: int
+    target: Target
+    workloads: Sequence[Estimate]  # each at the sizes of one typical input set
+    store: Store
+
+    def seen(self, watch: Watch) -> list[Any]:
+        """One digest for each set of the calibration; none if there were no inputs."""
+        return self.store.recall(watch)
+
+
+class Port(NamedTuple):
+    """Results of a layer, by name, whose errors do harm in one way."""
+
+    sizes: Mapping[str, Array]  # the root mean square of each, shaped to broadcast against it
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """One form that a layer could take."""
+
+    label: str  # for the report
+    form: Any  # for the layer's kind to apply; None leaves the layer as it is
+    nanoseconds: tuple[float, ...]  # for each workload
+    bytes: int
+    errors: tuple[float, ...] = ()  # at each port: the mean square, over that of the results
+    keeps_kernel: bool = False  # the runtime computes in float as before
+
+
+class Study(NamedTuple):
+    offers: list[Offer]  # the first leaves the layer as it is
+    ports: list[Port]
+
+
+class Layer(ABC):
+    """One or more nodes that take a form together."""
+
+    name: str
+    operator: str
+
+    @abstractmethod
+    def watches(self) -> list[Watch]: ...
+
+    @abstractmethod
+    def study(self, shop: Workshop) -> Study:
+        """Without calibration, it offers only forms that are safe on any data."""
+
+
+class Kind(NamedTuple):
+    """Each candidate is a new copy of the model, in which `find` must give the same order.
+
+    So a form holds numbers, but no node or value. `apply` gets each layer with its form or None.
+    """
+
+    find: Callable[[Model], Sequence[Layer]]
+    apply: Callable[[Rewriter, Sequence[tuple[Any, Any]], Workshop], None]

@@ -1,0 +1,153 @@
+"""Products that share an input or a weight take one form, and a tied table takes it with them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from graphopt.analysis.time import Estimate
+from graphopt.ir.graph import Model, Value
+from graphopt.ir.tensor import Array
+from graphopt.precision.layer import Layer, Offer, Port, Study, Watch, Workshop
+from graphopt.precision.products.errors import errors
+from graphopt.precision.products.finding import Matrix, find_matrices
+from graphopt.precision.products.forms import BLOCK, INTEGER, Form, Method
+from graphopt.precision.products.preparing import PLAIN, Preparation, block_for, preparations
+from graphopt.precision.products.samples import Samples, some_rows
+
+BLOCK_KERNEL = "com.microsoft.MatMulNBits"
+
+_MOST_COLUMNS = 192  # that are looked at, to predict errors
+INTEGER_OPSET, INT4_OPSET = 11, 21
+_TINY = 1e-30
+
+
+class Products(Layer):
+    def __init__(self, matrices: Sequence[Matrix]) -> None:
+        self.matrices = matrices
+        self.products = [product for matrix in matrices for product in matrix.products]
+        self.lookups = [node for matrix in matrices for node in matrix.lookups]
+        self.data = list(dict.fromkeys(product.data for product in self.products))
+        self.inputs = matrices[0].shape[0]
+        nodes = [product.node for product in self.products] + self.lookups
+        self.name = nodes[0].label
+        self.operator = "+".join(node.op for node in nodes[:3]) + "+..." * (len(nodes) > 3)
+
+    def watches(self) -> list[Watch]:
+        return [Watch(value.name, some_rows) for value in self.data if _is_in_main(value)]
+
+    def samples(self, shop: Workshop, weights: Array) -> Samples | None:
+        seen = [rows for watch in self.watches() for rows in shop.seen(watch)]
+        return Samples.of(seen, np.linalg.norm(weights, axis=1))
+
+    def study(self, shop: Workshop) -> Study:
+        floats = sum(4 * self.inputs * matrix.shape[1] for matrix in self.matrices)
+        times = tuple(self._float_time(each) for each in shop.workloads)
+        offers, weights = [Offer("float", None, times, floats, keeps_kernel=True)], self.columns()
+        if weights is None:
+            return Study(offers, [])
+        seen = self.samples(shop, weights)
+        samples = seen or Samples.stand_in(self.inputs)
+        few = samples.first_sets(128)
+        power = float(few.mean(np.square(few.rows @ weights)).mean()) + _TINY
+        of_rows = float(np.square(weights).mean()) + _TINY
+        for preparation, methods in self._choices(shop, seen, weights):
+            has_feedback = seen is not None and not self.lookups
+            for form, error, row_error in errors(
+                samples, weights, preparation, methods, has_feedback
+            ):
+                relative = (error / power,) * bool(self.products) + (row_error / of_rows,) * bool(
+                    self.lookups
+                )
+                is_stored = form.method is Method.STORED or not self.products
+                taken = (
+                    times if is_stored else tuple(self._time(form, each) for each in shop.workloads)
+                )
+                size = sum(form.bytes(*matrix.shape) for matrix in self.matrices)
+                offers.append(Offer(form.label, form, taken, size, relative, is_stored))
+        return Study(offers, self._ports(power if seen else None, of_rows))
+
+    def columns(self) -> Array | None:
+        """A sample of each matrix, in proportion to its size. None if a weight is not finite."""
+        step = -(-sum(matrix.shape[1] for matrix in self.matrices) // _MOST_COLUMNS)
+        parts = []
+        for numbers in map(Matrix.numbers, self.matrices):
+            if not np.isfinite([numbers.min(), numbers.max()]).all():
+                return None
+            picked = np.random.default_rng(0).choice(
+                numbers.shape[1], -(-numbers.shape[1] // step), replace=False
+            )
+            parts.append(np.ascontiguousarray(numbers[:, np.sort(picked)]))
+        return np.concatenate(parts, 1)
+
+    def _choices(
+        self, shop: Workshop, seen: Samples | None, weights: Array
+    ) -> Iterator[tuple[Preparation, list[Method]]]:
+        blocks = self._block_methods(shop)
+        yield PLAIN, [Method.STORED, *blocks]
+        if not self.products or shop.opset < INTEGER_OPSET or any(not v.rank for v in self.data):
+            return
+        block = block_for(self.inputs, sum(matrix.shape[1] for matrix in self.matrices))
+        if seen is not None:
+            for each in preparations(seen, weights, block):
+                yield (
+                    each,
+                    [*INTEGER, *(m for m in blocks if m is Method.BLOCKS_4 and each is not PLAIN)],
+                )
+        elif not self.lookups:  # the input of a language model's head is far from centred
+            yield Preparation(block=block), [Method.BY_TOKEN]
+
+    def _block_methods(self, shop: Workshop) -> list[Method]:
+        narrow = [Method.BLOCKS_4] * (shop.bits == 4)
+        if self.inputs % BLOCK or shop.opset < INTEGER_OPSET:
+            return []
+        if not self.products:
+            return narrow
+        if shop.target.offers(BLOCK_KERNEL):
+            return [*narrow, Method.BLOCKS_8]
+        return narrow if shop.opset >= INT4_OPSET and not self.lookups else []
+
+    def _ports(self, power: float | None, of_rows: float) -> list[Port]:
+        results = [product.result for product in self.products] if power else []
+        groups = [(results, power or 0)] * bool(self.products)
+        groups += [([node.output for node in self.lookups], of_rows)] * bool(self.lookups)
+        return [
+            Port({value.name: np.array(size**0.5) for value in values if _is_in_main(value)})
+            for values, size in groups
+        ]
+
+    def _float_time(self, estimate: Estimate) -> float:
+        nodes = (each for p in self.products for each in {p.node, p.result.producer} if each)
+        return estimate.of_all(nodes)
+
+    def _time(self, form: Form, estimate: Estimate) -> float:
+        speeds = estimate.speeds
+        time = sum(form.input_time(speeds, estimate.count(value)) for value in self.data)
+        for matrix in self.matrices:
+            for product in matrix.products:
+                rows = max(estimate.count(product.data) // self.inputs, 1)
+                time += form.product_time(speeds, rows, matrix.shape, product.bias is not None)
+        return time
+
+
+def find_layers(model: Model) -> list[Products]:
+    matrices = find_matrices(model)
+    readers: dict[Value, list[Matrix]] = defaultdict(list)
+    for matrix in matrices:
+        for product in matrix.products:
+            readers[product.data].append(matrix)
+    layers, taken = [], set()
+    for first in (matrix for matrix in matrices if matrix not in taken):
+        group = [first]
+        taken.add(first)
+        for matrix in group:
+            for other in (m for product in matrix.products for m in readers.pop(product.data, ())):
+                if other not in taken and other.shape[0] == first.shape[0]:
+                    taken.add(other)
+                    group.append(other)
+        layers.append(Products(group))
+    return layers
+
+
+def _is_in_main(value: Value) -> bool:
+    return value.graph.parent is None

@@ -1,0 +1,57 @@
+"""Rows of a product's input, as calibration saw them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphopt.ir.tensor import Array
+
+_MOST_ROWS = 2048
+_STAND_IN_ROWS = 32
+
+
+def some_rows(data: Array, share: float, rng: np.random.Generator) -> Array:
+    """With the row that holds the largest number, since that sets the range of all."""
+    rows, quota = data.reshape(-1, data.shape[-1]), math.ceil(_MOST_ROWS * share)
+    if len(rows) <= quota:
+        return rows
+    picked = rng.choice(len(rows), quota, replace=False)
+    picked[0] = np.abs(rows).max(1).argmax()
+    return np.asarray(rows[picked])
+
+
+@dataclass(frozen=True)
+class Samples:
+    rows: Array
+    starts: Array  # of each input set
+    weights: Array  # [rows, 1]: how much each row's error counts
+
+    @staticmethod
+    def of(sets: Sequence[Array], importance: Array) -> "Samples | None":
+        """`importance` is the size of the weights that each input meets."""
+        sets = [rows for rows in sets if len(rows)]
+        if not sets or not all(np.isfinite(rows).all() for rows in sets):
+            return None
+        rows = np.concatenate(sets)
+        # A token with huge results bears a larger error, as a normalization will shrink it.
+        sizes = np.linalg.norm(rows * importance, axis=1, keepdims=True)
+        usual = 2 * np.median(sizes) or 1
+        starts = np.cumsum([0, *map(len, sets[:-1])])
+        return Samples(rows, starts, np.asarray(usual / np.maximum(sizes, usual), np.float32))
+
+    @staticmethod
+    def stand_in(inputs: int) -> "Samples":
+        rows = np.random.default_rng(0).standard_normal((_STAND_IN_ROWS, inputs), np.float32)
+        return Samples(rows, np.zeros(1, int), np.ones((len(rows), 1), np.float32))
+
+    def mean(self, rows: Array) -> Array:
+        """Of each column of an array with one row for each sample."""
+        squares = np.square(self.weights[:, 0])
+        return np.asarray(squares @ rows / squares.sum())
+
+    def first_sets(self, most_rows: int) -> "Samples":
+        count = max(int(np.searchsorted(self.starts, most_rows)), 1)
+        end = self.starts[count] if count < len(self.starts) else len(self.rows)
+        return Samples(self.rows[:end], self.starts[:count], self.weights[:end])

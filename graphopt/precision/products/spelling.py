@@ -1,0 +1,170 @@
+"""Spells products and lookups in their forms."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphopt.ir import dtypes
+from graphopt.ir.builder import Builder
+from graphopt.ir.graph import Node, Value
+from graphopt.ir.rewriter import Rewriter
+from graphopt.precision.layer import Workshop
+from graphopt.precision.products.finding import Matrix, Product
+from graphopt.precision.products.forms import BLOCK, BLOCKS, INTEGER, Form, Method
+from graphopt.precision.products.layer import BLOCK_KERNEL, Products
+from graphopt.precision.products.preparing import Preparation, hadamard
+from graphopt.precision.products.weights import Stored, is_packed_by_output, stored_weights
+
+_ROUNDS_INPUT_TO_INT8 = 4  # an `accuracy_level`
+_SMALLEST_RANGE = np.float32(1e-20)
+
+
+class _Input(NamedTuple):
+    data: Value
+    zero: Value | None = None
+    scale: Value | float = 1.0
+    row_scales: Value | None = None
+
+
+def apply_forms(
+    rewriter: Rewriter, chosen: Sequence[tuple[Products, Form | None]], shop: Workshop
+) -> None:
+    for index, (layer, form) in enumerate(chosen):
+        if form is None:
+            continue
+        stored = stored_weights(layer, index, form, shop)
+        if form.method in BLOCKS and layer.products and shop.target.offers(BLOCK_KERNEL):
+            rewriter.add_import(BLOCK_KERNEL.rpartition(".")[0])
+        first = layer.products[0].node if layer.products else layer.lookups[0]
+        with rewriter.edit(
+            "quantize_product" if layer.products else "quantize_table", first
+        ) as build:
+            inputs: dict[object, _Input] = {}
+            for matrix, tensors in zip(layer.matrices, stored, strict=True):
+                weights = _Weights(build, matrix, tensors, form, shop)
+                for product in matrix.products:
+                    _move_to(build, product.node)
+                    key = product.data, product.node.graph
+                    inputs[key] = inputs.get(key) or _input(build, product.data, form, layer.inputs)
+                    rewriter.replace(product.result, weights.product(product, inputs[key]))
+                for node in matrix.lookups:
+                    _move_to(build, node)
+                    rewriter.replace(node.output, weights.rows(node.inputs[1]))
+
+
+def _move_to(build: Builder, node: Node) -> None:
+    build.graph, build.position = node.graph, node.position
+
+
+def _input(build: Builder, x: Value, form: Form, width: int) -> _Input:
+    each, last = form.preparation, (x.rank or 1) - 1
+    x = x if each.centre is None else build.Sub(x, each.centre)
+    x = _mixed(build, x if each.gains is None else build.Mul(x, each.gains), each, last, width)
+    if form.method is Method.DYNAMIC:
+        data, scale, zero = build.node("DynamicQuantizeLinear", [x], outputs=3).outputs
+        return _Input(data, zero, scale)
+    if form.method is Method.STATIC:
+        low, high = form.limits
+        step = (high - low) / 255
+        zero = build.constant(round(-low / step), dtypes.UINT8)
+        return _Input(build.QuantizeLinear(x, np.float32(step), zero), zero, step)
+    if form.method is Method.BY_TOKEN:
+        ranges = build.Max(build.ReduceMax(build.Abs(x), axes=[last]), _SMALLEST_RANGE)
+        zero = build.constant(128, dtypes.UINT8)
+        data = build.QuantizeLinear(build.Div(x, ranges), np.float32(1 / 127), zero)
+        return _Input(data, zero, 1 / 127, ranges)
+    return _Input(x)
+
+
+def _mixed(build: Builder, x: Value, preparation: Preparation, last: int, width: int) -> Value:
+    block, kept = preparation.block, [0] * last
+    if not block:
+        return x
+    blocks = build.Reshape(x, shape=[*kept, width // block, block])
+    return build.Reshape(build.MatMul(blocks, hadamard(block)), shape=[*kept, width])
+
+
+class _Weights:
+    """They stay in the graph that held the floats, so that branches still share them."""
+
+    def __init__(
+        self, build: Builder, matrix: Matrix, stored: Stored, form: Form, shop: Workshop
+    ) -> None:
+        self.build, self.matrix, self.stored, self.form = build, matrix, stored, form
+        build.graph, name = matrix.weight.graph, matrix.weight.name
+        self.levels = build.constant(stored.levels, name=f"{name}.levels")
+        self.scales = build.constant(stored.scales, name=f"{name}.scales")
+        self.is_packed = form.method in BLOCKS and is_packed_by_output(matrix, shop)
+        self.operand = self.levels
+        if matrix.products and not self.is_packed:
+            self.operand = self._operand()
+
+    def _operand(self) -> Value:
+        """The runtime does these steps once, as it loads the model."""
+        build = self.build
+        if self.form.method in BLOCKS:
+            return build.DequantizeLinear(self.levels, self.scales, axis=0, block_size=BLOCK)
+        levels = build.Transpose(self.levels, perm=[1, 0]) if self.matrix.lookups else self.levels
+        if self.form.method in INTEGER:
+            return levels
+        return build.Mul(build.Cast(levels, to=dtypes.FLOAT), self.scales)
+
+    def product(self, product: Product, given: _Input) -> Value:
+        build, bias = self.build, self._bias(product)
+        if self.is_packed:
+            inputs, outputs = self.matrix.shape
+            attrs = {"K": inputs, "N": outputs, "bits": self.form.bits, "block_size": BLOCK}
+            domain, _, op_type = BLOCK_KERNEL.rpartition(".")
+            attrs["accuracy_level"] = _ROUNDS_INPUT_TO_INT8
+            operands = [given.data, self.levels, self.scales]
+            result = build.node(op_type, operands, attrs, domain=domain).output
+        elif self.form.method in INTEGER:
+            result = self._integer_product(given)
+        else:
+            result = build.MatMul(given.data, self.operand)
+        for addend in (bias, product.addend):
+            result = result if addend is None else build.Add(result, addend)
+        return result
+
+    def _integer_product(self, given: _Input) -> Value:
+        build = self.build
+        sums = build.Cast(
+            build.MatMulInteger(given.data, self.operand, given.zero), to=dtypes.FLOAT
+        )
+        if isinstance(given.scale, Value):
+            # This is the spelling that runtimes make one kernel of.
+            return build.Mul(sums, build.Mul(given.scale, self.scales))
+        result = build.Mul(sums, self.stored.scales.numpy() * np.float32(given.scale))
+        return result if given.row_scales is None else build.Mul(result, given.row_scales)
+
+    def _bias(self, product: Product) -> Value | None:
+        old, shift = product.bias, self.stored.shift
+        if old is not None and old.array is not None and shift.any():
+            return self.build.constant(old.array.reshape(-1) + shift, name=old.name)
+        if old is None and self.form.preparation.centre is not None:
+            return self.build.constant(shift, name=f"{self.matrix.weight.name}.shift")
+        return old
+
+    def rows(self, ids: Value) -> Value:
+        build, each, last = self.build, self.form.preparation, ids.rank or 0
+        levels = build.Cast(build.Gather(self.levels, ids), to=dtypes.FLOAT)
+        scales, width = build.Gather(self.scales, ids), self.matrix.shape[0]
+        if self.is_packed:
+            levels = self._unpacked(levels, last)
+        rows = build.Mul(levels, build.Unsqueeze(scales, axes=[last + self.is_packed]))
+        if self.is_packed:
+            rows = build.Reshape(rows, shape=[*[0] * last, width])
+        rows = _mixed(build, rows, each, last, width)
+        return rows if each.gains is None else build.Mul(rows, each.gains)
+
+    def _unpacked(self, packed: Value, last: int) -> Value:
+        build = self.build
+        if self.form.bits == 4:
+            high = build.Floor(build.Div(packed, np.float32(16)))
+            halves = build.Sub(packed, build.Mul(high, np.float32(16))), high
+            pairs = build.Concat(
+                *(build.Unsqueeze(v, axes=[last + 2]) for v in halves), axis=last + 2
+            )
+            packed = build.Reshape(pairs, shape=[*[0] * (last + 1), BLOCK])
+        return build.Sub(packed, np.float32(2 ** (self.form.bits - 1)))

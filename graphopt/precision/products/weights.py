@@ -1,0 +1,69 @@
+"""The tensors that a layer's matrices are stored as, in a form."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graphopt.ir.proto import TensorProto
+from graphopt.ir.tensor import Array, Tensor
+from graphopt.precision.layer import Workshop
+from graphopt.precision.products.finding import Matrix
+from graphopt.precision.products.forms import BLOCK, BLOCKS, GRIDS, Form
+from graphopt.precision.products.layer import BLOCK_KERNEL, Products
+from graphopt.precision.rounding import Rounded, error_feedback, round_weights
+
+_CHUNK = 1 << 21  # weights that are rounded at a time
+
+
+class Stored(NamedTuple):
+    levels: Tensor
+    scales: Tensor
+    shift: Array  # for the bias to take: what centring moves, and the mean of the rounding error
+
+
+def stored_weights(layer: Products, index: int, form: Form, shop: Workshop) -> list[Stored]:
+    key = "products", index, GRIDS[form.method], form.preparation
+    return shop.store.once(key, lambda: list(_rounded(layer, form, shop)))
+
+
+def is_packed_by_output(matrix: Matrix, shop: Workshop) -> bool:
+    """Whether its blocks are stored as bytes, [outputs, blocks, bytes], and not as int4."""
+    return bool(matrix.lookups) or shop.target.offers(BLOCK_KERNEL)
+
+
+def _rounded(layer: Products, form: Form, shop: Workshop) -> Iterator[Stored]:
+    preparation, columns = form.preparation, layer.columns()
+    samples = None if columns is None else layer.samples(shop, columns)
+    mean = prepared_mean = np.zeros(layer.inputs, np.float32)
+    feedback = None
+    if samples is not None:
+        rows = preparation.data(samples.rows)
+        mean, prepared_mean = samples.mean(samples.rows), samples.mean(rows)
+        # What suits a product makes the rows of a tied table worse.
+        feedback = None if layer.lookups else error_feedback(rows * samples.weights)
+    for matrix in layer.matrices:
+        numbers, step = matrix.numbers(), max(_CHUNK // layer.inputs, 1024)
+        parts, shifts = [], []
+        for chunk in (numbers[:, at : at + step] for at in range(0, numbers.shape[1], step)):
+            parts.append(round_weights(preparation.weights(chunk), GRIDS[form.method], feedback))
+            shifts.append(mean @ chunk - prepared_mean @ parts[-1].widened())
+        whole = Rounded(*(np.concatenate(each, 1) for each in zip(*parts, strict=True)))
+        yield Stored(*_tensors(whole, matrix, form, shop), np.concatenate(shifts))
+
+
+def _tensors(rounded: Rounded, matrix: Matrix, form: Form, shop: Workshop) -> tuple[Tensor, Tensor]:
+    (levels, scales), tensor = rounded, shop.store.tensor
+    if form.method not in BLOCKS:
+        return tensor(levels.T if matrix.lookups else levels), tensor(scales[0])
+    if not is_packed_by_output(matrix, shop):
+        packed = _nibbles(levels.reshape(-1).view(np.uint8) & 15)
+        return tensor(packed, TensorProto.INT4, levels.shape), tensor(scales)
+    unsigned = (levels.T.astype(np.int16) + 2 ** (form.bits - 1)).astype(np.uint8)
+    blocks = unsigned.reshape(len(unsigned), -1, BLOCK)
+    return tensor(_nibbles(blocks) if form.bits == 4 else blocks), tensor(scales.T)
+
+
+def _nibbles(numbers: Array) -> Array:
+    """Two to a byte along the last axis, the first in the low half."""
+    return np.asarray(numbers[..., ::2] | numbers[..., 1::2] << 4)

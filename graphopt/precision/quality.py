@@ -1,0 +1,64 @@
+"""A model's quality over many input sets, and what to expect on sets that it has not met."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from graphopt.ir.tensor import Array
+from graphopt.precision.keep import Keep
+from graphopt.precision.measures import as_scores
+
+_TELLING_COUNT = 8  # changed choices, from which their rate can be told
+_LEAST_GAIN, _MOST_GAIN = 2, 8
+
+
+class Quality(NamedTuple):
+    measured: float  # the mean over the sets
+    expected: float  # on other sets, with a margin of one standard error
+
+
+def judge(keep: Keep, pairs: Iterable[tuple[Array, Array]], sets: int) -> Quality:
+    """Each pair is the original's output and the candidate's, for one of that many sets."""
+    scores, outlooks, singles = [], [], []
+    for want, got in pairs:
+        if _is_broken(keep, want, got):
+            return Quality(-math.inf, -math.inf)
+        if want.size == 1 and keep.measure.name == "correlation":
+            singles.append((want.item(), got.item()))
+        elif want.size or not keep.is_built_in:
+            scores.append(keep.measure.score(want, got))
+            outlooks.append(_outlook(keep, want, got, sets) if keep.measure.choices else scores[-1])
+    if singles:  # one score for each set: what counts is how they rank
+        pooled = keep.measure.score(*np.array(singles).T)
+        return Quality(pooled, 1 - (1 - pooled) * (1 + math.sqrt(2 / len(singles))))
+    if not scores:
+        return Quality(1, 1)
+    margin = float(np.std(outlooks, ddof=1)) / math.sqrt(len(scores)) if len(scores) > 1 else 0
+    measured, expected = float(np.mean(scores)), float(np.mean(outlooks)) - margin
+    return Quality(*(-math.inf if math.isnan(each) else each for each in (measured, expected)))
+
+
+def _is_broken(keep: Keep, want: Array, got: Array) -> bool:
+    if not keep.is_built_in:
+        return False
+    return want.shape != got.shape or bool((np.isfinite(want) & ~np.isfinite(got)).any())
+
+
+def _outlook(keep: Keep, want: Array, got: Array, sets: int) -> float:
+    """Few choices change, so their count says little. With the error enlarged, more do."""
+    assert keep.measure.choices is not None
+    allowed = keep.measure.choices(want.shape) * sets * (1 - keep.floor)
+    gain = min(max(_TELLING_COUNT / max(allowed, 1e-9), _LEAST_GAIN), _MOST_GAIN)
+    want, got = as_scores(want, got)
+    error = np.nan_to_num(got - want, copy=False) * gain
+    kept = (keep.measure.score(want, want + error) + keep.measure.score(want, want - error)) / 2
+    # Choices change at a rate that goes with the error, but one that changes twice counts once.
+    return 1 - (1 - kept) / gain * (2 - kept)
+
+
+def is_too_few(keep: Keep, shape: tuple[int, ...], sets: int) -> bool:
+    """Whether so many unseen sets, with outputs of this shape, can't show that the floor holds."""
+    choices = keep.measure.choices
+    return sets < 4 or (choices is not None and choices(shape) * sets * (1 - keep.floor) < 1)

@@ -1,0 +1,93 @@
+"""Rounds a matrix of weights, [inputs, outputs], to small integers.
+
+Given samples of the inputs, each row's rounding error is made up for in the rows that are still to
+be rounded, so that the layer's results stay close. That is GPTQ (arXiv 2210.17323), in the form
+that needs one Cholesky factor and no inverse (QuIP, arXiv 2307.13304).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphopt.ir.tensor import Array
+
+_BATCH = 32  # rows that are compensated together
+_TINY = 1e-30
+
+
+class Grid(NamedTuple):
+    low: int
+    high: int
+    block: int = 0  # rows that share a scale; 0 means all
+    shrinks: tuple[float, ...] = (1,)  # the shares of the largest weight to try as the range
+
+
+# x86 without VNNI adds two products of a uint8 and an int8 in 16 bits: 2 * 255 * 64 just fits.
+UNSATURATED = Grid(-64, 64)
+EIGHT_BITS = Grid(-127, 127)
+
+
+class Rounded(NamedTuple):
+    levels: Array  # int8, [inputs, outputs]
+    scales: Array  # [blocks, outputs]
+
+    def widened(self) -> Array:
+        blocks = self.levels.reshape(len(self.scales), -1, self.levels.shape[1])
+        return np.asarray(blocks * self.scales[:, None]).reshape(self.levels.shape)
+
+
+def round_weights(weights: Array, grid: Grid, feedback: Array | None = None) -> Rounded:
+    """`feedback` comes from `error_feedback`. The block must divide the number of rows."""
+    inputs, outputs = weights.shape
+    if feedback is None:
+        blocks = weights.reshape(-1, grid.block or inputs, outputs)
+        scales = _scales(blocks, grid)
+        levels = _levels(blocks, scales[:, None], grid).astype(np.int8)
+        return Rounded(levels.reshape(weights.shape), scales)
+    step = grid.block or _BATCH
+    found = [] if grid.block else [_scales(weights[None], grid)[0]]
+    levels, errors = np.empty(weights.shape, np.int8), np.empty(weights.shape, np.float32)
+    for start in reversed(range(0, inputs, step)):
+        end = min(start + step, inputs)
+        wanted = weights[start:end] + feedback[end:, start:end].T @ errors[end:]
+        if grid.block:
+            found.insert(0, _scales(wanted[None], grid)[0])
+        for row in reversed(range(start, end)):
+            owed = feedback[row + 1 : end, row] @ errors[row + 1 : end]
+            levels[row] = level = _levels(wanted[row - start] + owed, found[0], grid)
+            errors[row] = weights[row] - level * found[0]
+    return Rounded(levels, np.stack(found))
+
+
+def error_feedback(samples: Array) -> Array:
+    """From rows of the layer's input: at [j, k], how much of row j's error row k takes on."""
+    count, inputs = samples.shape
+    moments = samples.T @ samples
+    diagonal = np.einsum("ii->i", moments)
+    # Few samples show correlations that are not there, so those are trusted less.
+    diagonal += diagonal * min(0.3 * inputs / count, 1) + diagonal.mean() * 0.01 + _TINY
+    factor = np.linalg.cholesky(moments)
+    return np.asarray(factor / factor.diagonal(), np.float32)
+
+
+def _levels(numbers: Array, scales: Array, grid: Grid) -> Array:
+    levels: Array = numbers / scales
+    np.rint(levels, out=levels)
+    return np.asarray(np.minimum(np.maximum(levels, grid.low, out=levels), grid.high, out=levels))
+
+
+def _scales(blocks: Array, grid: Grid) -> Array:
+    lowest, highest = blocks.min(1), blocks.max(1)
+    largest = np.maximum(np.maximum(highest, -lowest), _TINY)
+    if grid.low == -grid.high:
+        full = largest / grid.high
+    else:
+        full = np.where(highest > -lowest, largest, -largest) / grid.low  # the longer side takes it
+    if len(grid.shrinks) == 1:
+        return np.asarray(full, np.float32)
+    tried = np.stack([full * shrink for shrink in grid.shrinks])
+    misses = [
+        np.square(_levels(blocks, each[:, None], grid) * each[:, None] - blocks).sum(1)
+        for each in tried
+    ]
+    return np.asarray(np.take_along_axis(tried, np.argmin(misses, 0)[None], 0)[0], np.float32)

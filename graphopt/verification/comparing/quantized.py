@@ -1,0 +1,54 @@
+"""Looks at a quantized file, whose numbers differ by design: it must still answer in kind."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphopt.verification.comparing.deployed import DeployedComparison
+from graphopt.verification.comparing.distance import largest_difference
+from graphopt.verification.result import Verification
+from graphopt.verification.running.original import Case
+from graphopt.verification.task import Mismatch
+
+_NOTE = "that is of the float result; the quantized file then ran on the same inputs"
+
+
+def judge_quantized(deployed: DeployedComparison, in_float: Verification) -> Verification:
+    """Raises Mismatch. Its error is relative to the root mean square of each output."""
+    deployed.policy = replace(deployed.policy, may_refuse_odd_inputs=True)
+    deployed.require_that_both_ran()
+    original, error, difference = deployed.file.original, 0.0, 0.0
+    assert original is not None
+    drawn = {deployed.translation.name(name) for name in original.drawn_outputs}
+    for number, (case, outputs) in enumerate(deployed.results.items()):
+        wanted = deployed.translation(case.values | deployed.file.results.get(case, {}))
+        for name, got in outputs.items():
+            want = wanted.get(name)
+            if (
+                isinstance(want, np.ndarray)
+                and name not in drawn
+                and _is_comparable(name, want, got, case)
+            ):
+                if number < max(len(original.task.given), 1):
+                    error = max(error, _relative_error(want, got))
+                    difference = max(difference, largest_difference(want, got))
+    if error > 1 and not original.task.given:
+        raise Mismatch("the quantized outputs don't resemble the original's; give it --inputs")
+    notes = tuple(dict.fromkeys((*in_float.notes, _NOTE, *deployed.notes)))
+    return replace(in_float, output_error=error, output_difference=difference, notes=notes)
+
+
+def _is_comparable(name: str, want: np.ndarray, got: np.ndarray, case: Case) -> bool:
+    """Sizes that follow from the numbers, as that of a list of detections does, may change."""
+    if want.dtype != got.dtype or want.ndim != got.ndim:
+        raise Mismatch(f"the quantized output {name!r} has another type or rank ({case})")
+    if want.shape != got.shape or want.dtype.kind != "f" or not np.isfinite(want).all():
+        return False
+    if not np.isfinite(got).all():
+        raise Mismatch(f"the quantized output {name!r} is not finite ({case})")
+    return True
+
+
+def _relative_error(want: np.ndarray, got: np.ndarray) -> float:
+    size = float(np.square(want, dtype=float).sum())
+    return (float(np.square(got - want, dtype=float).sum()) / size) ** 0.5 if size else 0
