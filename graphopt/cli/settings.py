@@ -67,7 +67,7 @@ def defaults(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     in_hook = any(name in os.environ for name in _SET_IN_HOOKS)
     if _names_code(chosen.get("keep", "")) and in_hook and "--trust-settings" not in flags:
         raise GraphoptError(
-            "`keep` in [tool.graphopt] names a function, which a hook runs only with --trust-settings"
+            "`keep` in the settings names a function, which a hook runs only with --trust-settings"
         )
     return chosen
 

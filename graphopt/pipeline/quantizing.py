@@ -84,7 +84,7 @@ class Quantizing:
                     files.enter_context(attempt.pop_all())
                     break
             if not quantizer.widen():
-                reason = f"even in float, {quantizer.floor.keep.measure.name} is {quality:g}, below the floor"
+                reason = f"even in float, the quality is {quality:g}, below the floor"
                 return draft._replace(verification=Verification("failed", reason))
         account.tell(result.remarks, quantizer, self.options.dtype or "", quality)
         if is_narrowed and verifier is not None and draft.verification.status == "verified":

@@ -24,7 +24,7 @@ from graphopt.runtimes import Openable, OrtSession, Session, Values
 from graphopt.runtimes.child import Child
 from graphopt.runtimes.stopwatch import in_turns, speedup
 
-# What the whole file's bytes count beside its whole time. Whoever asks for four bits wants it small.
+# What the whole file's bytes count beside its whole time. With four bits, size comes first.
 _WORTH_OF_SIZE = {8: 0.05, 4: 4.0}
 _NO_SLOWER = 0.97
 

@@ -91,6 +91,7 @@ ONNXRUNTIME = Target(
     fusions=frozenset(Fusion),
     quirks=frozenset(Quirk),
     speeds=_SPEEDS,
+    own_operators=frozenset({"com.microsoft.MatMulNBits"}),
     slow_cases={
         SlowCase.GATHER_ALONG_LAST_AXIS: 8,  # it copies one element at a time
         SlowCase.SOFTMAX_ALONG_INNER_AXIS: 2,  # it transposes there and back

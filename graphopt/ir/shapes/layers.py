@@ -48,6 +48,12 @@ def gemm(node: Node, analysis: Analysis) -> Type:
     return Type(node.inputs[0].dtype, [a[0] if a else None, b[1] if b else None])
 
 
+@shape_rule("com.microsoft.MatMulNBits")
+def block_product(node: Node, _: Analysis) -> Type:
+    data = node.inputs[0]
+    return Type(data.dtype, data.shape and [*data.shape[:-1], node.attrs["N"]])
+
+
 @shape_rule("Einsum")
 def einsum(node: Node, _: Analysis) -> Type:
     """Sizes under one letter broadcast, as those under the dots do."""

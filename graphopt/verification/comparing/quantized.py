@@ -10,7 +10,7 @@ from graphopt.verification.result import Verification
 from graphopt.verification.running.original import Case
 from graphopt.verification.task import Mismatch
 
-_NOTE = "that is of the float result; the quantized file then ran on the same inputs"
+_NOTE = "the values inside are the float result's, and those from end to end the quantized file's"
 
 
 def judge_quantized(deployed: DeployedComparison, in_float: Verification) -> Verification:
@@ -24,14 +24,11 @@ def judge_quantized(deployed: DeployedComparison, in_float: Verification) -> Ver
         wanted = deployed.translation(case.values | deployed.file.results.get(case, {}))
         for name, got in outputs.items():
             want = wanted.get(name)
-            if (
-                isinstance(want, np.ndarray)
-                and name not in drawn
-                and _is_comparable(name, want, got, case)
-            ):
-                if number < max(len(original.task.given), 1):
-                    error = max(error, _relative_error(want, got))
-                    difference = max(difference, largest_difference(want, got))
+            if not isinstance(want, np.ndarray) or name in drawn:
+                continue
+            if _is_comparable(name, want, got, case) and number < max(len(original.task.given), 1):
+                error = max(error, _relative_error(want, got))
+                difference = max(difference, largest_difference(want, got))
     if error > 1 and not original.task.given:
         raise Mismatch("the quantized outputs don't resemble the original's; give it --inputs")
     notes = tuple(dict.fromkeys((*in_float.notes, _NOTE, *deployed.notes)))
