@@ -67,6 +67,8 @@ class Blocks:
         """Whether the convolution before the node does its work, on the way out."""
         if node.op == "Add":
             return self.runs(node) and any(self._feeder(v, "Conv") for v in node.inputs)
+        if node.op in ("Mul", "HardSigmoid") and any(map(self._feeds_hard_swish, node.inputs)):
+            return True
         if node.op not in self.speeds.convolution_activations:
             return False
         feeder = self._feeder(node.inputs[0], "Conv", "Add")
@@ -90,6 +92,14 @@ class Blocks:
     def _feeder(self, value: Value, *ops: str) -> Node | None:
         value = self.replaced.get(value, value)
         return value.made_by(*ops) if self.holds(value) and len(self._users(value)) == 1 else None
+
+    def _feeds_hard_swish(self, value: Value) -> bool:
+        """Whether it is a convolution's result, used only in x * HardSigmoid(x)."""
+        value = self.replaced.get(value, value)
+        if "HardSwish" not in self.speeds.convolution_activations or not value.made_by("Conv"):
+            return False
+        users = sorted(user.op for user in self._users(value))
+        return users == ["HardSigmoid", "Mul"] and self.holds(value)
 
     def _is_candidate(self, node: Node) -> bool:
         speeds = self.speeds

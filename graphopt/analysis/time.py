@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from itertools import takewhile, zip_longest
 
+from graphopt.analysis import resizes
 from graphopt.analysis.channel_blocks import has_few_channels, runs_in_blocks
 from graphopt.analysis.sizes import Assumed, elements, typical_shape
 from graphopt.analysis.work import Sizes, multiply_adds
@@ -124,6 +125,13 @@ def _transpose(estimate: Estimate, node: Node) -> float:
     pairs = zip(reversed(order), sorted(order, reverse=True), strict=True)
     kept = takewhile(lambda pair: pair[0] == pair[1], pairs)
     return estimate.in_runs(count, math.prod(shape[axis] for axis, _ in kept))
+
+
+@kernel(*resizes.RESIZES)
+def _resize(estimate: Estimate, node: Node) -> float:
+    picks = resizes.mode(node) == "nearest"
+    rate = estimate.speeds.nearest_element if picks else estimate.rate(node)
+    return estimate.count(node.output) * rate
 
 
 @kernel("MatMul", "Gemm")

@@ -11,6 +11,7 @@ class Speeds:
     node: float = 800  # to start a kernel
     element: float = 0.35  # to copy it, or to do simple arithmetic on it
     element_by_operator: Mapping[str, float] = field(default_factory=dict)
+    nearest_element: float = 0.35  # of a Resize that only picks pixels
     quick_powers: frozenset[float] = frozenset()  # exponents that it takes by multiplying
 
     # Kernels go through a tensor in runs of neighbouring elements, and pay to start each run.

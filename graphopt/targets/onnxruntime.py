@@ -52,6 +52,7 @@ _SPEEDS = Speeds(
         **dict.fromkeys(("AveragePool", "MaxPool"), 0.25),
     },
     reorder=0.3,
+    nearest_element=0.7,
     convolution_activations=frozenset(_AFTER_CONVOLUTION.split()),
     fused_share=0.25,
     blocks_at_once=4,
