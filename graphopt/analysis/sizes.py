@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
-from graphopt.ir import dims
+from graphopt.ir import dims, facts
 from graphopt.ir.dims import Atom, Dim, Kind, Symbol
+from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Value
 
 Assumed = Mapping[Atom, int]  # numbers for some of the sizes that are only known at run time
@@ -12,6 +14,8 @@ Assumed = Mapping[Atom, int]  # numbers for some of the sizes that are only know
 TYPICAL_SIZE = 64  # stands in for each of the others
 _MOST_OPEN_SIZES = 2  # of one tensor; any further ones are likely a batch or a leftover 1
 _USUAL_LENGTH = 256
+_USUAL_SAMPLES = 16000  # of a sound, which its first layers shorten some hundred times
+_FRONT_END = 32  # values between a sound and its first layer
 _MOST_GUESSES = 32  # that rest on each other
 _NOTHING: Assumed = {}
 
@@ -25,12 +29,28 @@ def sizes_given(inputs: Iterable[Value], shapes: Mapping[str, Sequence[int]]) ->
 def usual_sizes(inputs: Iterable[Value]) -> Assumed:
     """A batch of one, with long sequences and large images, as models are served on a CPU."""
     assumed: dict[Atom, int] = {}
-    for shape in (value.shape or () for value in inputs):
+    for value in inputs:
+        shape = value.shape or ()
+        if 0 < len(shape) < 4 and (length := dims.as_atom(shape[-1])) and _is_sound(value):
+            assumed[length] = _USUAL_SAMPLES
         is_batched = len(shape) > 2 or dims.static(shape[1:]) is None
         for axis, atom in enumerate(map(dims.as_atom, shape)):
             if atom is not None and (axis or is_batched):
                 assumed.setdefault(atom, _USUAL_LENGTH if axis else 1)
     return assumed
+
+
+def _is_sound(given: Value) -> bool:
+    """Whether its first layer is a convolution along the one axis of a single channel."""
+    reached = [given]
+    for value in islice(reached, _FRONT_END):
+        for user in value.uses:
+            if user.op == "Conv" and not user.suspect:
+                weight = user.inputs[1].shape or ()
+                return user.attrs.get("group", 1) == 1 and set(weight[1:-1]) == {1}
+            if not facts.has(user, Trait.LAYER):
+                reached += [each for each in user.outputs if each.dtype == given.dtype]
+    return False
 
 
 def typical_shape(value: Value, assumed: Assumed = _NOTHING) -> tuple[int, ...]:

@@ -72,7 +72,8 @@ def _broadcasting(estimate: Estimate, node: Node) -> float:
         rate = 3 * speeds.element
     first, *others = map(estimate.shape, node.inputs)
     runs = sum(1 / broadcast_run(first, other) for other in others)
-    return estimate.count(node.output) * (rate + speeds.broadcast_run * runs)
+    passes = 1 if node.op == "Where" else max(len(others), 1)  # a Sum takes two at a time
+    return estimate.count(node.output) * (rate * passes + speeds.broadcast_run * runs)
 
 
 def broadcast_run(a: Sizes, b: Sizes) -> int:

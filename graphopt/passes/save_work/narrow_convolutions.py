@@ -10,10 +10,12 @@ from itertools import product
 
 import numpy as np
 
+from graphopt.analysis.contest_time import both_times
 from graphopt.analysis.rounding import rounding_matters
 from graphopt.analysis.sizes import usual_sizes
 from graphopt.analysis.time import Estimate
 from graphopt.ir.builder import Builder
+from graphopt.ir.contest import Contest
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.ir.tensor import Array
@@ -44,13 +46,15 @@ def split_kernel(node: Node, build: Builder) -> Value | None:
     if rounding_matters(node.output, build) or (is_padded(windows) and not has_finite_weight(node)):
         return None
     estimate = Estimate(build.target.speeds, usual_sizes(build.model.graph.inputs))
-    times: dict[Value, float] = {}
+    losses: dict[Value, float] = {}
     for counts in product(*map(_part_counts, windows)):
         if 1 < math.prod(counts) <= min(_MOST_PARTS, _MOST_CHANNELS // channels):
             known = len(build.nodes)
             result = _in_parts(node.inputs[0], weight.numpy(), windows, counts, build)
-            times[result] = estimate.of_all(build.nodes[known:])
-    best = min(times, key=times.__getitem__, default=None)
+            contest = Contest("", "", [node], build.nodes[known:], {node.output: result})
+            old, new = both_times(estimate, contest)
+            losses[result] = new - old
+    best = min(losses, key=losses.__getitem__, default=None)
     if best is None or bias is None:
         return best
     shape = (channels, *(1,) * len(windows))

@@ -73,3 +73,11 @@ def test_a_region_may_feed_itself_from_outside():
     expected = "Unsqueeze Conv Squeeze Softmax Unsqueeze Concat Conv Squeeze"
     weights = {"w": (32, 32, 5), "v": (32, 64, 5)}
     check_case(X, body, expected, weights, target="onnxruntime", passes=["save-work"])
+
+
+def test_a_sound_is_taken_to_be_long_enough_for_its_strides():
+    body = """u = Unsqueeze(x, [1]) a = Conv<strides=[160], pads=[0,160]>(u, first)
+        s = Softmax(a) y = Conv<strides=[2], pads=[1,1]>(s, w)"""
+    model = sketch("float[N,L] x", body, first=(64, 1, 160), w=(64, 64, 3))
+    result = optimized(model, target="onnxruntime")
+    assert (64, 64, 1, 3) in [tuple(weight.dims) for weight in result.graph.initializer]
