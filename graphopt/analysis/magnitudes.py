@@ -1,6 +1,6 @@
-"""Which values may not fit float16, judged by the constants and operators that they come from."""
+"""Which values may not fit float16, judged by where they come from and by how large they were."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -11,13 +11,16 @@ from graphopt.ir.graph import Graph, Model, Node, Value
 from graphopt.ir.tensor import Tensor
 
 _HALF = np.finfo(np.float16)
+_LAST_EXACT = 2048  # of the whole numbers in float16
+_HEADROOM = 4  # how many times larger than on the inputs at hand a value may yet get
+_COORDINATES = 4  # a matrix with no more rows than this moves points, and mixes no features
 _SMALL_INTEGERS = (dtypes.BOOL, dtypes.INT8, dtypes.UINT8)
 
 
 class Kind(IntEnum):
     CONSTANT = 0  # fits, and follows from constants
     ORDINARY = 1  # an activation, which is taken to fit
-    COUNT = 2  # follows from sizes or positions, of which float16 is exact up to 2048 alone
+    COUNT = 2  # holds sizes, ids, positions or a mask, whose last digits matter above 2048
     FACTOR = 3  # a root or a reciprocal, as a normalization multiplies by
     EXTREME = 4  # may overflow or underflow
 
@@ -36,10 +39,14 @@ def _handles(*ops: str) -> Callable[[Handler], Handler]:
 
 
 class Magnitudes:
-    """The graphs must be sorted."""
+    """The graphs must be sorted. `peaks` has the largest size that values had on real inputs."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, peaks: Mapping[Value, float] | None = None) -> None:
+        self._peaks = peaks or {}
+        self._learned: set[Value] = set()  # activations, which a layer has had a part in
         self._kinds: dict[Value, Kind] = {}
+        for value in model.graph.inputs:
+            self._kinds[value] = max(Kind.ORDINARY, self._seen(value))
         self._rising = True
         while self._rising:  # until each loop's body has seen what it hands to its next pass
             self._rising = False
@@ -54,14 +61,35 @@ class Magnitudes:
     def fits(self, value: Value) -> bool:
         return self.of(value) <= Kind.ORDINARY
 
+    def peak(self, value: Value) -> float:
+        """0 if it was not measured."""
+        return self._peaks.get(value, 0)
+
+    def _seen(self, value: Value) -> Kind:
+        peak = self.peak(value)
+        if peak * _HEADROOM > float(_HALF.max) or 0 < peak < float(_HALF.tiny):
+            return Kind.EXTREME
+        return Kind.COUNT if peak > _LAST_EXACT and value not in self._learned else Kind.CONSTANT
+
     def _visit(self, graph: Graph) -> None:
         for node in graph.nodes:
             if node.subgraphs:
                 self._visit_control_flow(node)
             elif node.outputs and node.output.tensor is None:
-                kinds = [self.of(value) for value in node.inputs if _may_be_real(value)]
-                kind = _HANDLERS.get(node.op, _combined)(node, kinds)
-                self._kinds.update(dict.fromkeys(node.outputs, kind))
+                kind = self._of_result(node)
+                self._kinds |= {value: max(kind, self._seen(value)) for value in node.outputs}
+
+    def _of_result(self, node: Node) -> Kind:
+        operands = [value for value in node.inputs if _may_be_real(value)]
+        kind = _HANDLERS.get(node.op, _combined)(node, [self.of(value) for value in operands])
+        activations = [value for value in operands if value in self._learned]
+        if activations or _has_learned_weights(node):
+            self._learned.update(node.outputs)
+        # An activation that is scaled or masked by a count is an activation still.
+        multiplies = node.op in ("Mul", "Div") or facts.has(node, Trait.LAYER)
+        if kind is Kind.COUNT and multiplies and any(map(self.fits, activations)):
+            return Kind.ORDINARY
+        return kind
 
     def _visit_control_flow(self, node: Node) -> None:
         for body in node.subgraphs:
@@ -86,7 +114,20 @@ def _of_tensor(tensor: Tensor) -> Kind:
     counted = np.isfinite(sizes) & (sizes > 0)
     largest = sizes.max(initial=0, where=counted)
     # A tiny number among the others of a weight does no harm when it is lost.
-    return Kind.EXTREME if largest > _HALF.max or 0 < largest < _HALF.tiny else Kind.CONSTANT
+    if largest > _HALF.max or 0 < largest < _HALF.tiny:
+        return Kind.EXTREME
+    if largest <= _LAST_EXACT:
+        return Kind.CONSTANT
+    large = sizes[counted & (sizes > _LAST_EXACT)]
+    return Kind.COUNT if (large == np.floor(large)).all() else Kind.CONSTANT
+
+
+def _has_learned_weights(node: Node) -> bool:
+    if facts.has(node, Trait.NORMALIZES):
+        return True
+    shapes = (value.shape or () for value in node.inputs if value.tensor is not None)
+    mixes = any(sum(size not in range(_COORDINATES + 1) for size in shape) > 1 for shape in shapes)
+    return mixes and bool(facts.traits(node.op) & (Trait.LAYER | Trait.READS_ROWS))
 
 
 def _may_be_real(value: Value) -> bool:
@@ -98,9 +139,7 @@ def _combined(node: Node, kinds: Kinds) -> Kind:
     looks_up = Trait.READS_ROWS in traits and kinds == [Kind.CONSTANT]
     if looks_up or Trait.DETERMINISTIC not in traits:
         kinds = [*kinds, Kind.ORDINARY]
-    highest = max(kinds, default=Kind.CONSTANT)
-    # An activation that is scaled or masked by a count is an activation still.
-    return Kind.ORDINARY if highest is Kind.COUNT and Kind.ORDINARY in kinds else highest
+    return max(kinds, default=Kind.CONSTANT)
 
 
 @_handles(*facts.ops_with(Trait.GROWS))
@@ -116,7 +155,8 @@ def _bounded(_node: Node, _kinds: Kinds) -> Kind:
 @_handles(*facts.ops_with(Trait.LAYER))
 def _layer(node: Node, kinds: Kinds) -> Kind:
     """Without an end somewhere, one Exp would keep all that follows it in float32."""
-    return Kind.COUNT if _combined(node, kinds) is Kind.COUNT else Kind.ORDINARY
+    counts = _combined(node, kinds) is Kind.COUNT and not _has_learned_weights(node)
+    return Kind.COUNT if counts else Kind.ORDINARY
 
 
 @_handles("ScatterElements", "ScatterND")

@@ -25,6 +25,7 @@ from graphopt.pipeline.real_inputs import RealInputs
 from graphopt.pipeline.report import Census, Report, Rollback, detached
 from graphopt.pipeline.running import Progress, quiet, transform
 from graphopt.pipeline.verifying import accepts, subject_of, verifier_for
+from graphopt.precision.half.retrying import Widening
 from graphopt.sources import Source, diagnose, name_of, read_model, stored_size
 from graphopt.targets import target_for
 from graphopt.verification import Verification, Verifier
@@ -99,14 +100,18 @@ class Job:
             verifier = runtimes.enter_context(verifier_for(self.source, options))
         self.referee = runtimes.enter_context(self._referee())
         blame = Blame(lambda log: self._probe(log, options, verifier))
+        widening = Widening()
         while True:
             with ExitStack() as attempt:
                 log = Log(options.diff, banned=blame.banned)
                 draft = self._attempt(model, log, options, verifier, attempt)
-                if not blame.undo_first_fault(log, draft.verification):
+                if widening.widen_first_fault(draft.verification):
+                    blame.banned |= widening.banned
+                elif not blame.undo_first_fault(log, draft.verification):
                     files.enter_context(attempt.pop_all())
                     break
             model = read_model(self.source)
+        draft.remarks.notes += widening.notes
         if quantizing is not None and accepts(options, draft.verification):
             draft = quantizing.narrowed(draft, verifier, self._written, files)
         return draft, blame.undone, self._speed(verifier, draft.verification, draft.log)
@@ -129,6 +134,8 @@ class Job:
     def _attempt(
         self, model: Model, log: Log, options: Options, verifier: Verifier | None, files: ExitStack
     ) -> Draft:
+        if options.dtype == "fp16" and options.inputs:
+            options = replace(options, inputs=RealInputs(read_model(self.source), options))
         remarks = transform(model, options, log, self.progress, self.referee)
         self.progress("write")
         staged = files.enter_context(self._written(model))

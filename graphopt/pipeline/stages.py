@@ -13,7 +13,6 @@ from graphopt.passes import (
     Pass,
     Remarks,
     fuse,
-    half_precision,
     lookup_tables,
     lower_cond,
     momentum_inputs,
@@ -25,6 +24,7 @@ from graphopt.passes import (
     variable_format,
 )
 from graphopt.pipeline.plugins import with_installed
+from graphopt.precision import half
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ PIPELINE = (
     Rounds(),
     Once("tune", lambda rewriter, _options: rewriter.referee.look_at(rewriter.model)),
     Rounds(with_late_passes=True),
-    Once("dtype", half_precision.convert),
+    Once("dtype", half.convert),
     Rounds(with_late_passes=True),
     Once("opset", opset.lower_ir_version),
 )

@@ -1,10 +1,12 @@
 """Sets up verification from a user's options, and is the Python API's `verify`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from graphopt.ir.graph import Model
 from graphopt.options import VERIFY_TIMEOUT, Feeds, Options, StrPath
 from graphopt.pipeline.running import plain_conversion
+from graphopt.precision.half.widening import has_halves
 from graphopt.sources import Source, as_deployed, read_model
 from graphopt.targets import target_for
 from graphopt.verification import Policy, Subject, Verification, Verifier
@@ -28,8 +30,10 @@ def verify(
 
 
 def verifier_for(source: Source, options: Options, interior: bool = True) -> Verifier:
-    policy = policy_for(options, interior)
-    return Verifier(subject_of(source), policy, options.inputs, options.expect)
+    original = subject_of(source)
+    if options.dtype == "fp32" and not has_halves(original.model):
+        options = replace(options, dtype=None)  # nothing is converted, so nothing is forgiven
+    return Verifier(original, policy_for(options, interior), options.inputs, options.expect)
 
 
 def policy_for(options: Options, interior: bool = True) -> Policy:
@@ -43,6 +47,7 @@ def policy_for(options: Options, interior: bool = True) -> Policy:
         names_are_sizes=options.trust_dim_names,
         may_refuse_odd_inputs=target_for(options).refusals_accepted,
         half_precision=options.dtype is not None,
+        rounds_halves=options.dtype == "fp16",
         is_step=options.as_step,
     )
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from graphopt.io.packing import Packed
 from graphopt.ir.facts import GRADIENT
-from graphopt.ir.proto import ValueInfoProto
+from graphopt.ir.proto import ModelProto, ValueInfoProto
 from graphopt.runtimes import Mode, Openable, OrtSession, Session, Values
 from graphopt.runtimes.child_main import announce, limit_memory
 from graphopt.verification.comparing.deployed import DeployedComparison
+from graphopt.verification.comparing.halves import nodes_at_fault
 from graphopt.verification.comparing.interface import Translation, require_same_interface
 from graphopt.verification.comparing.interior import Comparison
 from graphopt.verification.comparing.quantized import judge_quantized
@@ -27,6 +28,7 @@ from graphopt.verification.running.programs import (
 )
 from graphopt.verification.running.seeds import seed_random_nodes
 from graphopt.verification.running.trials import run_trials
+from graphopt.verification.running.true_half import truly_rounded
 from graphopt.verification.task import CANDIDATE, CannotVerify, Mismatch, Task
 from graphopt.verification.timing import Speed, measure_speed
 
@@ -38,6 +40,7 @@ class Examiner:
         self.task, self.programs = task, programs_of(task.original)
         self.originals: dict[str, Original | CannotVerify] = {}
         self.last: DeployedComparison | None = None
+        self._rounded: Comparison | None = None  # the last one in true float16
         self.is_step = task.policy.is_step and STEP in self.programs
         self.main = STEP if self.is_step else INFERENCE  # the program that the result's file runs
         for name, program in self.programs.items():
@@ -50,7 +53,11 @@ class Examiner:
         self.file = OriginalFile(task, main if isinstance(main, Original) else None)
 
     def check(self, file: Openable, candidate: Packed) -> Verification:
-        return _verdict(lambda: self._check(file, programs_of(candidate)))
+        self._rounded = None
+        verdict = _verdict(lambda: self._check(file, programs_of(candidate)))
+        if self._rounded is None:
+            return verdict
+        return replace(verdict, to_widen=nodes_at_fault(self._rounded, verdict.status == "failed"))
 
     def check_quantized(
         self, file: Openable, candidate: Packed, in_float: Verification
@@ -170,7 +177,12 @@ class Examiner:
             if translation.name(output) not in present:
                 raise Mismatch(f"the outputs lack {output!r}")
         runtime = OrtSession if self._is_lowered(program) else original.runner.runtime
+        if self.task.policy.rounds_halves:
+            rounded = truly_rounded(program.model)
+            program = Program(ModelProto.FromString(rounded.message), rounded.folder)
         comparison = Comparison(original, program, runtime, translation)
+        if self.task.policy.rounds_halves and name == self.main:
+            self._rounded = comparison
         if not comparison.outputs:
             raise CannotVerify("the models have no output to compare")
         comparison.run()

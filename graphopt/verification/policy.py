@@ -19,4 +19,5 @@ class Policy:
     names_are_sizes: bool = False  # dimensions of one name are never unequal
     may_refuse_odd_inputs: bool = False  # empty ones, and those that only match by broadcasting
     half_precision: bool = False
+    rounds_halves: bool = False  # the result runs as on a device that computes in float16
     is_step: bool = False  # the result is one training step of the original

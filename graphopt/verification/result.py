@@ -27,9 +27,11 @@ class Verification:
     sensitive: tuple[str, ...] = ()  # values that differ no more than rounding noise moves them
     untaken_branches: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    # The float16 nodes around the values that went wrong first, in rings from the nearest outward.
+    to_widen: tuple[tuple[str, ...], ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        fields = asdict(self).items()
+        fields = [(key, item) for key, item in asdict(self).items() if key != "to_widen"]
         return {key: list(item) if isinstance(item, tuple) else item for key, item in fields}
 
     def describe(self) -> list[str]:

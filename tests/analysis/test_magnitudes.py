@@ -17,7 +17,9 @@ def kind_of(body, name="y"):
     [
         ("y = Neg(w)", Kind.CONSTANT),
         ("y = Gather(w, i)", Kind.ORDINARY),
-        ("y = Add(x, 65504.0)", Kind.ORDINARY),
+        ("y = Add(x, 2048.0)", Kind.ORDINARY),
+        ("y = Add(x, 65504.0)", Kind.COUNT),
+        ("y = Add(x, [3000.5, 1.0, 0.0, 2.0])", Kind.ORDINARY),
         ("y = Add(x, 70000.0)", Kind.EXTREME),
         ("y = Add(x, 1e-12)", Kind.EXTREME),
         ("y = Add(x, [1e-12, 1.0, 0.0, -Infinity])", Kind.ORDINARY),
@@ -34,7 +36,10 @@ def kind_of(body, name="y"):
         ("r = Reciprocal(x) y = Mul(x, r)", Kind.ORDINARY),
         ("y = Cast<to=1>(b)", Kind.ORDINARY),
         ("c = Cast<to=1>(i) y = Mul(c, w)", Kind.COUNT),
-        ("c = Cast<to=1>(i) y = Mul(c, x)", Kind.ORDINARY),
+        ("c = Cast<to=1>(i) y = Mul(c, x)", Kind.COUNT),
+        ("c = Cast<to=1>(i) n = LayerNormalization(x, x) y = Mul(c, n)", Kind.ORDINARY),
+        ("c = Cast<to=1>(i) n = LayerNormalization(x, x) y = Add(c, n)", Kind.COUNT),
+        ("c = Cast<to=1>(i) y = MatMul(c, w)", Kind.COUNT),
         (LOOP.format("Exp"), Kind.EXTREME),
     ],
 )

@@ -28,6 +28,7 @@ class DeployedComparison:
         self.notes: list[str] = []
         self.sensitive: dict[str, None] = {}
         self.largest_error = 0.0  # among the outputs that are within tolerance
+        self.output_error = 0.0  # among all that are not random
         self._refusals: dict[Case, Refused] = {}
 
     def run(self, open_result: Callable[[], Session], skipped: Collection[Case] = ()) -> None:
@@ -64,6 +65,8 @@ class DeployedComparison:
                 found = distance(known[name], got[name], self.tolerance)
                 # Without seeds, even the sizes may be drawn.
                 alike = name in drawn and np.ndim(known[name]) == np.ndim(got[name])
+                if name not in drawn:
+                    self.output_error = max(self.output_error, min(found.error, 1.0))
                 if not found.wrong:
                     self.largest_error = max(self.largest_error, found.error)
                 elif not alike:

@@ -22,11 +22,16 @@ def summarize(comparisons: list[Comparison], deployed: DeployedComparison) -> Ve
     if widest.original.unwatched and widest.interior:
         notes.append(f"{widest.original.unwatched} interior values were left out, to save memory")
     sensitive = {name: None for each in comparisons for name in each.sensitive}
+    errors = [each.largest_error for each in comparisons]
+    if deployed.policy.half_precision:  # only outputs are compared, and none may be left out
+        errors += [deployed.output_error, *(each.output_error for each in comparisons)]
+    if deployed.policy.rounds_halves:
+        notes.append("also run in true float16, with each value rounded as on a GPU")
     return replace(
         _verified_on([case for each in comparisons for case in each.cases], runtimes, notes),
         outputs=len({name for each in comparisons for name in each.outputs}),
         interior_values=len({name for each in comparisons for name in each.interior}),
-        largest_error=max(each.largest_error for each in comparisons),
+        largest_error=max(errors),
         output_error=max(each.output_error for each in comparisons),
         output_difference=max(each.output_difference for each in comparisons),
         rejudged=sum(len(each.rejudged) for each in comparisons),

@@ -57,6 +57,27 @@ def test_half_precision_reports_its_error(examine):
     assert examine(f"{head} {{ y = Erf(x) }}", half, dtype="fp16").status == "failed"
 
 
+def test_an_overflow_that_the_cpu_hides_fails(examine):
+    head = "g (float[N,4] x) => (float[N,4] y) <float k = {60000}>"
+    before = f"{head} {{ a = Mul(x, k) b = Add(a, a) y = Div(b, k) }}"
+    after = f"""{head} {{ h = Cast<to = 10>(x) m = Cast<to = 10>(k) a_fp16 = Mul(h, m)
+        b_fp16 = Add(a_fp16, a_fp16) c = Div(b_fp16, m) y = Cast<to = 1>(c) }}"""
+    result = examine(before, after, dtype="fp16", inputs=[{"x": [[1, 1, 1, 1]]}])
+    assert result.status == "failed"
+    assert "is inf" in result.reason
+    assert "b" in result.to_widen[0]
+
+
+def test_an_error_that_rounding_explains_is_still_told(examine):
+    head = "g (float[N,64] x) => (float[N,64] y) <float k = {60.5}>"
+    rest = "a = Mul(f, k) y = Sin(a)"
+    before = f"{head} {{ f = Identity(x) {rest} }}"
+    after = f"{head} {{ h = Cast<to = 10>(x) f = Cast<to = 1>(h) {rest} }}"
+    result = examine(before, after, dtype="fp16")
+    assert (result.status, result.sensitive) == ("verified", ("y",))
+    assert result.largest_error >= result.output_error > 2e-2
+
+
 def test_large_inputs_stay_clear_of_overflow(examine):
     head = "g (float[N,4] x) => (float[N,4] y) <float k = {8}, float tiny = {1e-30}>"
     start = "a = Mul(x, k)"

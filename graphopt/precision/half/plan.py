@@ -1,31 +1,39 @@
 """Chooses the nodes that compute in float16."""
 
+import math
+
+import numpy as np
+
 from graphopt.analysis.magnitudes import Magnitudes
-from graphopt.ir import dtypes, facts
+from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.table_marks import read_marks
-from graphopt.ir.tensor import LARGE
 from graphopt.passes.opset.schemas import formal_at, schema_of
+from graphopt.precision.half.exactness import exact_nodes, free_inputs
 
 Plan = dict[Node, list[int]]  # for each such node, the places of the inputs that become float16
 
-_HALF = "tensor(float16)"
-# These inputs may be float16, but they are coordinates, indices or rates.
-_EXACT_INPUTS = {"Resize": (1,), "OneHot": (0, 1), "Dropout": (1,)}
+_LIMITS = np.finfo(np.float16)
+_LEAST_EPSILON = 5e-7  # float16 has eight steps below it
+# They sum powers or take exponentials, and have no attribute that asks for float32 there.
+_WIDE_INSIDE = frozenset(
+    {"InstanceNormalization", "LpPool", "GlobalLpPool", "Softplus", "Mish", "LogSoftmax"}
+    | {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"}
+)
 
 
-def plan_for(model: Model, magnitudes: Magnitudes) -> Plan:
-    """In the order in which the nodes run."""
+def plan_for(model: Model, magnitudes: Magnitudes, kept: set[Node]) -> Plan:
+    """In the order in which the nodes run. The `kept` ones stay float32."""
     nodes = sorted(model.walk(), key=lambda node: node.position)
-    exact = _exact_nodes(nodes, model.opset)
+    exact = kept | exact_nodes(model, nodes)
     tables = read_marks(model).distributed  # these are known by name outside the model
     exact.update(
         n for table in model.graph.initializers if table.name in tables for n in table.uses
     )
     plan = Plan()
     for node in nodes:
-        places = _free_inputs(node, model.opset)
+        places = free_inputs(node, model.opset)
         if places and node not in exact and _may_narrow(node, places, magnitudes, model.opset):
             plan[node] = places
     seeds = [n for n in plan if facts.has(n, Trait.LAYER) or _has_weights(n, plan[n])]
@@ -33,23 +41,11 @@ def plan_for(model: Model, magnitudes: Magnitudes) -> Plan:
     return {node: places for node, places in plan.items() if node in worthwhile}
 
 
-def _free_inputs(node: Node, opset: int) -> list[int]:
-    """The places of the float32 inputs that the schema lets be float16."""
-    schema = schema_of(node.op, opset)
-    if schema is None or not schema.inputs:
-        return []
-    return [
-        place
-        for place, value in enumerate(node.inputs)
-        if value.dtype == dtypes.FLOAT
-        and _HALF in formal_at(schema.inputs, place).types
-        and place not in _EXACT_INPUTS.get(node.op, ())
-    ]
-
-
 def _may_narrow(node: Node, places: list[int], magnitudes: Magnitudes, opset: int) -> bool:
     values = [value for value in (*node.inputs, *node.outputs) if value.name]
-    if node.suspect or node.subgraphs or facts.has(node, Trait.GROWS_INSIDE) or _is_quantized(node):
+    if node.suspect or node.subgraphs or _is_quantized(node):
+        return False
+    if _crashes_runtime(node) or _needs_range_inside(node, magnitudes):
         return False
     if any(value.pinned or not value.dtype for value in values):
         return False
@@ -71,27 +67,42 @@ def _is_quantized(node: Node) -> bool:
     return any(facts.traits(each.op) & either for each in (node, *makers))
 
 
-def _exact_nodes(nodes: list[Node], opset: int) -> set[Node]:
-    """Those that lead to a size, a coordinate or a logarithm, back to the nearest weights."""
-    wanted: set[Value] = set()
-    exact: set[Node] = set()
-    for node in reversed(nodes):
-        if schema_of(node.op, opset) is None or node.subgraphs:
-            continue
-        reads_weight = any(v.tensor and v.tensor.nbytes >= LARGE for v in node.inputs)
-        traits = facts.traits(node.op)
-        if not wanted.isdisjoint(node.outputs) and Trait.LAYER not in traits and not reads_weight:
-            exact.add(node)
-        truncates = node.op == "Cast" and node.output.dtype in dtypes.INTEGERS
-        bounded = traits & (Trait.BOUNDED | Trait.GROWS_INSIDE)
-        passes_on = truncates or node.op == "Log" or (node in exact and not bounded)
-        free = () if passes_on else _free_inputs(node, opset)
-        wanted.update(
-            value
-            for place, value in enumerate(node.inputs)
-            if value.dtype == dtypes.FLOAT and place not in free
-        )
-    return exact
+def _needs_range_inside(node: Node, magnitudes: Magnitudes) -> bool:
+    """Its operands and results may fit, but not the numbers on the way between them."""
+    if node.op in _WIDE_INSIDE or facts.has(node, Trait.GROWS_INSIDE):
+        return True
+    if node.op == "Div" and (divisor := node.inputs[1].array) is not None:
+        return bool((abs(divisor) < _LIMITS.tiny).any())
+    if not facts.has(node, Trait.NORMALIZES):
+        return False
+    if 0 < node.attrs.get("epsilon", 1) < _LEAST_EPSILON:
+        return True
+    if node.op == "BatchNormalization":
+        return False
+    # The others are meant to sum their squares in float32, but not every runtime does.
+    width = math.prod(dims.static(node.inputs[1].shape) or ())
+    return magnitudes.peak(node.inputs[0]) ** 2 * width > float(_LIMITS.max)
+
+
+def _crashes_runtime(node: Node) -> bool:
+    """onnxruntime folds a Transpose of the batch axis into a MatMul, and in float16 dies of it."""
+    order = facts.permutation(node) if node.op == "Transpose" else None
+    if order is None or len(order) < 3 or not _leads_to_product(node.output):
+        return False
+    return order[:-2] == tuple(range(1, len(order) - 1))
+
+
+def _leads_to_product(value: Value) -> bool:
+    """The runtime folds scales and Casts on the way, too."""
+    return any(
+        user.op == "MatMul" or (_is_scale_or_cast(user) and _leads_to_product(user.output))
+        for user in value.uses
+    )
+
+
+def _is_scale_or_cast(node: Node) -> bool:
+    scales = node.op in ("Mul", "Div") and any(v.scalar is not None for v in node.inputs)
+    return scales or node.op == "Cast"
 
 
 def _has_weights(node: Node, places: list[int]) -> bool:
