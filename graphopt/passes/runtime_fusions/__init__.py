@@ -19,6 +19,7 @@ def keep_patterns(rewriter: Rewriter, options: Options) -> None:
     """A stage before the passes. A flag that changes the patterns anyway leaves none to keep."""
     if _is_selected(options) and not rewriter.target.is_chosen and options.dtype is None:
         load_time.pin_attentions(rewriter.model, rewriter.target)
+        load_time.pin_idle_gains(rewriter.model, rewriter.target)
 
 
 def raise_opset(rewriter: Rewriter, options: Options) -> None:

@@ -161,3 +161,16 @@ def test_the_attention_that_the_runtime_fuses_as_it_loads_is_kept(tmp_path):
 
 def test_a_target_fuses_that_attention_itself():
     assert "Attention" in ops(optimized(old_bert(), **TARGET))
+
+
+def root_mean_square():
+    body = """p = Pow(x, 2.0) m = ReduceMean<axes=[-1]>(p) e = Add(m, 0.001) r = Sqrt(e)
+        n = Div(x, r) g = Mul(n, gain) y = Relu(g)"""
+    return sketch("float[B,L,8] x", body, opset=17, gain=np.ones(8, "f"))
+
+
+def test_a_gain_of_1_stays_where_the_runtime_needs_it(tmp_path):
+    model = root_mean_square()
+    assert deployed_ops(optimized(model), tmp_path) == ["SimplifiedLayerNormalization", "Relu"]
+    assert "Mul" not in ops(optimized(model, skip=["runtime-fusions"]))
+    assert ops(optimized(model, **TARGET)) == ["RMSNormalization", "Relu"]
