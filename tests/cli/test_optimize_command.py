@@ -103,6 +103,7 @@ def test_a_dry_run_can_still_dump_each_pass(command, save, tmp_path):
 
 def test_passes_are_listed_in_order(command):
     names = [line.split()[0] for line in command("passes").lines if not line.startswith(" ")]
-    assert (
-        " ".join(names) == "simplify variable-format momentum-inputs lookup-tables lower-cond fuse"
+    assert " ".join(names) == (
+        "simplify variable-format momentum-inputs lookup-tables lower-cond fuse "
+        "save-work runtime-fusions"
     )

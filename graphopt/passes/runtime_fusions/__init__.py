@@ -34,7 +34,7 @@ def _is_selected(options: Options) -> bool:
 
 def _run(rewriter: Rewriter, options: Options) -> None:
     # Half precision is for a GPU, of which the target's facts say nothing.
-    if rewriter.target.is_chosen and options.dtype != "float16":
+    if rewriter.target.is_chosen and options.dtype != "fp16":
         rewriter.apply(rules_of(grouped_heads, nan_guards, residuals))
 
 

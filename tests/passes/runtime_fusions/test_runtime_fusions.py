@@ -174,3 +174,7 @@ def test_a_gain_of_1_stays_where_the_runtime_needs_it(tmp_path):
     assert deployed_ops(optimized(model), tmp_path) == ["SimplifiedLayerNormalization", "Relu"]
     assert "Mul" not in ops(optimized(model, skip=["runtime-fusions"]))
     assert ops(optimized(model, **TARGET)) == ["RMSNormalization", "Relu"]
+
+
+def test_half_precision_leaves_the_residual_for_a_gpu_to_fuse():
+    assert "Sum" not in ops(optimized(sketch(ROWS, RESIDUAL, **GAIN), dtype="fp16", **TARGET))
