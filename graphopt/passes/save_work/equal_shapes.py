@@ -15,6 +15,8 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import type_of
 from graphopt.passes.matching import same_shape
 
+_BYTES_FOR_TYPE = 48
+
 
 def declare_equal_shapes(rewriter: Rewriter) -> None:
     """In the main graph alone, since what is proved in a branch holds only there."""
@@ -25,14 +27,18 @@ def declare_equal_shapes(rewriter: Rewriter) -> None:
     pairs = [node.inputs for node in joins if _are_open_and_equal(*node.inputs)]
     if all(_declared(a) and all(_declared(a)) and _declared(a) == _declared(b) for a, b in pairs):
         return
-    rule, first = declare_equal_shapes.__name__, pairs[0][0]
-    if rewriter.allows(rule, first):
-        # All are named anew, since an image may be in several pairs.
-        with rewriter.edit(rule, first):
-            names: dict[Dim, str] = {}
-            unused = _unused_names(graph)
-            for value in dict.fromkeys(value for pair in pairs for value in pair):
-                _declare(value, names, unused)
+    # All are named anew, since an image may be in several pairs.
+    images = list(dict.fromkeys(value for pair in pairs for value in pair))
+    added = sum(len(value.name) + _BYTES_FOR_TYPE for value in images if not _declared(value))
+    rule, growth = declare_equal_shapes.__name__, rewriter.budget.growth_for_speed(added, (), {})
+    if growth is None or not rewriter.allows(rule, images[0]):
+        return
+    rewriter.budget.spend(growth, for_speed=True)
+    with rewriter.edit(rule, images[0]):
+        names: dict[Dim, str] = {}
+        unused = _unused_names(graph)
+        for value in images:
+            _declare(value, names, unused)
 
 
 def _are_open_and_equal(a: Value, b: Value) -> bool:

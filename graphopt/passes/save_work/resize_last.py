@@ -75,6 +75,15 @@ def join_before_resize(node: Node, build: Builder) -> Value | None:
     return resized_like(build, found[0], build.like(node, [n.inputs[0] for n in found]).output)
 
 
+@rule("GlobalAveragePool", if_faster=True)
+def average_before_resize(node: Node, build: Builder) -> Value | None:
+    """GlobalAveragePool(Resize(x)) -> GlobalAveragePool(x), if each pixel is repeated as often"""
+    resize = spatial_resize(node.inputs[0])
+    if resize is None or not resizes.repeats(resize):
+        return None
+    return build.like(node, resize.inputs[:1]).output
+
+
 def spatial_resize(value: Value) -> Node | None:
     resize = value.made_by(*RESIZES)
     return resize if resize is not None and resizes.is_spatial(resize) else None

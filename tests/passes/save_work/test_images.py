@@ -105,6 +105,15 @@ def test_padding_leaves_alone(case):
     assert not any(32 in shape for shape in weight_shapes(after) if shape)
 
 
+@cases(
+    (IMAGE, "y = Conv<group=16>(x, w)", "Gather Conv", {"w": (32, 1, 5, 5)}),
+    (IMAGE, "y = Conv<group=16>(x, w)", None, {"w": (16, 1, 5, 5)}),
+    (IMAGE, "y = Conv<group=8>(x, w)", None, {"w": (32, 2, 5, 5)}),
+)
+def test_several_filters_for_each_channel(case):
+    check_case(*case, **TARGET)
+
+
 NARROWING = {"w": (8, 16, 1, 1)}
 
 
@@ -114,6 +123,12 @@ NARROWING = {"w": (8, 16, 1, 1)}
     ("float[1,16,9,9] x", "a = Resize(x, , , [1, 16, 40, 50]) y = Conv(a, w)", "Conv Resize"),
     (IMAGE, f"a = Resize(x, , {DOUBLED}) y = Softmax<axis=1>(a)", "Softmax Resize"),
     (IMAGE, f"a = Resize(x, , {DOUBLED}) b = Erf(a) y = Mul(a, b)", "Erf Mul Resize"),
+    (IMAGE, f"a = Resize(x, , {DOUBLED}) y = GlobalAveragePool(a)", "GlobalAveragePool"),
+    (
+        IMAGE,
+        "a = Resize(x, , [1.0, 1.0, 1.5, 1.5]) y = GlobalAveragePool(a)",
+        "Resize GlobalAveragePool",
+    ),
     (IMAGE, f"a = Resize(x, , {DOUBLED}) y = Softmax<axis=3>(a)", "Resize Softmax"),
     (IMAGE, f'a = Resize<mode="linear">(x, , {DOUBLED}) y = Erf(a)', "Resize Erf"),
     (IMAGE, f"a = Resize(x, , {DOUBLED}) y = Conv<pads=[1,1,1,1]>(a, w)", "Resize Conv"),
