@@ -23,6 +23,7 @@ _NEGLIGIBLE = 0.001  # of the model's estimated time
 _LEAST_GAIN = 1.005
 _TIME_LIMIT = 360  # seconds; later contests are left to the estimate
 _QUICK_LOOK, _CLOSE_LOOK = 0.15, 1.0  # seconds for one contest
+_CLOSE_LOOKS, _ENOUGH_TURNS = 5, 80
 _FAILURES = (Refused, Died, BrokeDown, TimeoutError)
 
 
@@ -124,7 +125,13 @@ def _race(models: Sequence[Openable], feeds: Sequence[Values]) -> Median:
     sessions = [OrtSession(model) for model in models]
     before, after = in_turns(sessions, feeds, _QUICK_LOOK)
     found = speedup(before, after)
-    if found.low <= _LEAST_GAIN < found.high:
+    for _ in range(_CLOSE_LOOKS):
+        if not found.low <= _LEAST_GAIN < found.high:
+            break
         more = in_turns(sessions, feeds, _CLOSE_LOOK)
-        found = speedup(before + more[0], after + more[1])
+        before, after = before + more[0], after + more[1]
+        found = speedup(before, after)
+        # A large region or a busy machine gives few turns in one look.
+        if len(before) >= _ENOUGH_TURNS or found.value <= _LEAST_GAIN:
+            break
     return found
