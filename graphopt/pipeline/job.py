@@ -99,15 +99,14 @@ class Job:
         if options.verify:
             verifier = runtimes.enter_context(verifier_for(self.source, options))
         self.referee = runtimes.enter_context(self._referee())
-        blame = Blame(lambda log: self._probe(log, options, verifier))
         widening = Widening()
+        blame = Blame(lambda log: self._probe(widening.applied_to(log), options, verifier))
         while True:
             with ExitStack() as attempt:
-                log = Log(options.diff, banned=blame.banned)
+                log = widening.applied_to(Log(options.diff, banned=blame.banned))
                 draft = self._attempt(model, log, options, verifier, attempt)
-                if widening.widen_first_fault(draft.verification):
-                    blame.banned |= widening.banned
-                elif not blame.undo_first_fault(log, draft.verification):
+                widens = widening.widen_first_fault(draft.verification)
+                if not widens and not blame.undo_first_fault(log, draft.verification):
                     files.enter_context(attempt.pop_all())
                     break
             model = read_model(self.source)
