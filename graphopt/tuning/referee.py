@@ -54,7 +54,8 @@ class TimingReferee(EstimatingReferee):
 
     def prefers_new(self, contest: Contest) -> bool:
         self._learn_sizes()
-        key = contest.rule, self._signature(contest.old), self._signature(contest.new)
+        sides = self._signature(contest.old), self._signature(contest.new)
+        key = contest.rule, sides, _users(contest)
         if key not in self._verdicts:
             expected = self.speedup(contest)
             matters = self.estimate.of_all(contest.old) > self._whole * _NEGLIGIBLE
@@ -119,6 +120,11 @@ class TimingReferee(EstimatingReferee):
     def _restart(self) -> None:
         self._child.stop()
         self._child = Child()
+
+
+def _users(contest: Contest) -> Hashable:
+    """Once its users have been rewritten, a spelling that lost gets another chance."""
+    return frozenset(user.op for value in contest.replaced for user in value.uses)
 
 
 def _race(models: Sequence[Openable], feeds: Sequence[Values]) -> Median:
