@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from graphopt.io.packing import Packed
+from graphopt.ir import dtypes
 from graphopt.ir.facts import GRADIENT
 from graphopt.ir.proto import ModelProto, ValueInfoProto
 from graphopt.runtimes import Mode, Openable, OrtSession, Session, Values
@@ -162,9 +163,14 @@ class Examiner:
         return self.file.way
 
     def _is_lowered(self, program: Program) -> bool:
-        """A step is written to run in onnxruntime, even if the original needs onnx.reference."""
+        """A step or a widened bfloat16 model must run in onnxruntime, though the original can't."""
         standard = not any(node.domain for node in program.proto.graph.node)
-        return self.task.policy.is_step and standard and self.file.original is not None
+        policy, original = self.task.policy, self.file.original
+        if original is None or not standard:
+            return False
+        is_widened = policy.half_precision and not policy.rounds_halves
+        types = {value.dtype for value in original.model.graph.values()}
+        return policy.is_step or (is_widened and dtypes.BFLOAT16 in types)
 
     def _compare(
         self, name: str, original: Original, program: Program, translation: Translation

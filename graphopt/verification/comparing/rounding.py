@@ -17,8 +17,11 @@ from graphopt.verification.task import verdict_on
 Suspects = dict[tuple[Case, str], Distance]  # by the value's name in the candidate
 
 _HALF_TOLERANCE = 2e-2  # of a model that was converted to half precision
-_NOISE = 2.0**-18  # 32 roundings of a float
-_HALF_NOISE = 2.0**-9  # 2 roundings of a half
+_NOISES = {
+    **dict.fromkeys((dtypes.FLOAT, dtypes.DOUBLE), 2.0**-18),  # 32 roundings of a float
+    dtypes.FLOAT16: 2.0**-9,  # 2 roundings
+    dtypes.BFLOAT16: 2.0**-6,
+}
 _MARGIN = 4  # how many times further than the noise a suspect may be off
 _DRAWS = 12
 
@@ -50,7 +53,7 @@ class Rounding:
         if not wanted:
             return suspects
         given = [*(ours[name] for name in cuts if name in ours), *sorted(original.random)]
-        types = tensor_types(first, (name for name in given if name in made))
+        types = self._types(first, (name for name in given if name in made))
         left = dict(suspects)
         try:
             excerpt = Excerpt(
@@ -80,15 +83,21 @@ class Rounding:
                 if covers(distance(known[name], noisy[name], tolerance), left[case, name]):
                     del left[case, name]
 
+    def _types(self, values: Values, names: Iterable[str]) -> dict[str, int]:
+        """As the original has them, although bfloat16 is fetched as float."""
+        coarse = {v.name for v in self.original.model.graph.values() if v.dtype == dtypes.BFLOAT16}
+        types = tensor_types(values, names).items()
+        return {name: dtypes.BFLOAT16 if name in coarse else dtype for name, dtype in types}
+
     def _noise(self) -> dict[str, tuple[int, float]]:
         """Whole numbers are sizes, counts or masks, which no rounding changes."""
-        noise = {}
         cases = [case.feeds | case.values for case in self.original.cases]
-        for name, dtype in tensor_types(cases[0], cases[0]).items():
-            if dtype in dtypes.FLOATS and any(_has_fractions(c[name]) for c in cases if name in c):
-                half = dtype == dtypes.FLOAT16 or self.policy.half_precision
-                noise[name] = dtype, _HALF_NOISE if half else _NOISE
-        return noise
+        least = _NOISES[dtypes.FLOAT16] if self.policy.half_precision else 0
+        return {
+            name: (dtype, max(least, _NOISES[dtype]))
+            for name, dtype in self._types(cases[0], cases[0]).items()
+            if dtype in _NOISES and any(_has_fractions(c[name]) for c in cases if name in c)
+        }
 
 
 def _has_fractions(array: Any) -> bool:

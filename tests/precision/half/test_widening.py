@@ -18,6 +18,7 @@ def test_only_the_interface_stays_narrow(name):
     result = optimize(model, dtype="fp32")
     graph = result.model.graph
     assert result.report.verification.status == "verified", result.report.verification.reason
+    assert "onnxruntime" in result.report.verification.runtime
     assert (graph.input, graph.output) == (model.graph.input, model.graph.output)
     assert ops(result.model) == ["Cast", "MatMul", "Tanh", "Gemm", "Softmax", "Cast"]
     assert [weight.data_type for weight in graph.initializer] == [TensorProto.FLOAT]

@@ -1,6 +1,9 @@
 """Reassociation raises no alarm, however a model amplifies it; a fault behind it still does."""
 
+import numpy as np
 import pytest
+
+from tests.harness import parse
 
 HEAD = """g (float[N,4096] x) => (float[N,4096] y)
 <float p = {{{p}}}, float q = {{3.3}}, float k = {{{k}}}>"""
@@ -86,3 +89,12 @@ def test_large_inputs_stay_clear_of_overflow(examine):
     result = examine(before, after)
     assert result.status == "verified"
     assert "other sizes" in result.inputs
+
+
+@pytest.mark.parametrize(("last", "status"), [("Identity", "verified"), ("Neg", "failed")])
+def test_bfloat16_rounds_more_than_float16(examine, last, status):
+    head = "g (float[N,64] x) => (float[N,64] y)"
+    before = f"{head} {{ h = Cast<to = 16>(x) f = Cast<to = 1>(h) a = Mul(f, k) y = Sin(a) }}"
+    after = f"{head} {{ a = Mul(x, k) s = Sin(a) y = {last}(s) }}"
+    models = (parse(text, k=np.float32(12)) for text in (before, after))
+    assert examine(*models, dtype="fp32").status == status
