@@ -1,12 +1,26 @@
 """The one error that graphopt raises on purpose."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_MOST_LISTED = 12
 
 
 class GraphoptError(Exception):
     """Bad input or usage. The message names the cause; the command prints it and exits 2."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str], plural: str = "") -> GraphoptError:
+    """Lists all names if they are few, and else the nearest."""
+    from difflib import get_close_matches
+
+    names, plural = list(known), plural or f"{kind}s"
+    if len(names) > _MOST_LISTED:
+        hint = f"the nearest are {', '.join(get_close_matches(str(name), names, 3, 0))}"
+    else:
+        hint = f"the {plural} are {', '.join(names)}" if names else "the model has none"
+    return GraphoptError(f"there is no {kind} {name!r}; {hint}")
 
 
 @contextmanager

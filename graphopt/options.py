@@ -29,6 +29,14 @@ class Options:
     outputs: Sequence[str] = ()
     trust_dim_names: bool = False
 
+    start_at: Sequence[str] = ()
+    rename: Mapping[str, str] = field(default_factory=dict)
+    input_types: Mapping[str, Any] = field(default_factory=dict)
+    input_means: Mapping[str, Sequence[float] | float] = field(default_factory=dict)
+    input_stds: Mapping[str, Sequence[float] | float] = field(default_factory=dict)
+    external_data: bool | None = None
+    custom_ops: Sequence[StrPath] = ()
+
     target: str | None = None
     tune: bool = False
     opset: int | None = None

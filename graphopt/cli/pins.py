@@ -48,6 +48,34 @@ def parse_layouts(given: Iterable[str], flag: str) -> dict[str, tuple[str, str]]
     return layouts
 
 
+def parse_renames(given: Iterable[str]) -> dict[str, str]:
+    renames: dict[str, str] = {}
+    for text in given:
+        old, new = _split(text, "=", 1, "--rename old=new")
+        if renames.setdefault(old, new) != new:
+            raise GraphoptError(f"{old!r} can't be renamed to both {renames[old]!r} and {new!r}")
+    return renames
+
+
+def parse_types(given: Iterable[str]) -> dict[str, str]:
+    types: dict[str, str] = {}
+    for text in given:
+        _pin(types, *_split(text, ":", 1, "--input-type x:uint8"))
+    return types
+
+
+def parse_numbers(given: Iterable[str], flag: str) -> dict[str, list[float]]:
+    example = f"{flag} x:123.7,116.3,103.5"
+    numbers: dict[str, list[float]] = {}
+    for text in given:
+        name, listed = _split(text, ":", 1, example)
+        try:
+            _pin(numbers, name, [float(part) for part in listed.strip(" []()").split(",")])
+        except ValueError:
+            raise GraphoptError(f"can't read {text!r}; write it like {example}") from None
+    return numbers
+
+
 def parse_names(given: Iterable[str]) -> list[str]:
     return [name.strip() for text in given for name in text.split(",") if name.strip()]
 

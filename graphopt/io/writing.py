@@ -22,20 +22,26 @@ from graphopt.options import StrPath
 class StagedModel:
     """A model written at `path`, in a folder of its own, that `commit` moves to `target`."""
 
-    def __init__(self, model: Model, target: Path, folder: Path, spared: Set[Path]) -> None:
+    def __init__(
+        self, model: Model, target: Path, folder: Path, spared: Set[Path], apart: bool | None = None
+    ) -> None:
         self.model, self.target = model, target
         self.path = folder / target.name
         self.weights: Path | None = None
         if place(target) in map(place, model.weight_files):
             raise GraphoptError("this file holds the weights of the model")
         form = text_format(target)
+        if form is not None and apart:
+            raise GraphoptError("a model in a text format can't have external data")
         if form is not None:
             self.path.write_bytes(print_text(model_to_proto(model), form))
             return
-        whole = None if model.weight_files else encode_whole(model)
+        whole = None if (model.weight_files if apart is None else apart) else encode_whole(model)
         if whole is not None and wire.length(whole) <= MAX_FILE:
             write_pieces(self.path, whole)
             return
+        if apart is False:
+            raise GraphoptError("the model is over 2 GB, so its weights must be external data")
         name = _weights_name(target, spared)
         structure, weights = encode_apart(model, name)
         self.path.write_bytes(structure)
@@ -112,20 +118,25 @@ def _weights_name(target: Path, spared: Set[Path]) -> str:
 
 @contextmanager
 def stage_model(
-    model: Model, target: StrPath, in_place: bool = False, spared: Set[Path] = frozenset()
+    model: Model,
+    target: StrPath,
+    in_place: bool = False,
+    spared: Set[Path] = frozenset(),
+    apart: bool | None = None,
 ) -> Iterator[StagedModel]:
     """`in_place` says that the target is the model's own source, whose weights may go.
 
-    The weights file takes none of the places that are `spared`.
+    The weights file takes none of the places that are `spared`. `apart` says whether to write
+    one; by default, a model has one if it came with any or needs it.
     """
     path = Path(target)
     needed = set() if in_place else set(map(place, model.weight_files))
     with folder_beside(path) as folder:
         with about(path):
-            staged = StagedModel(model, path, folder, spared | needed)
+            staged = StagedModel(model, path, folder, spared | needed, apart)
         yield staged
 
 
-def write_model(model: Model, target: StrPath) -> None:
-    with stage_model(model, target) as staged:
+def write_model(model: Model, target: StrPath, apart: bool | None = None) -> None:
+    with stage_model(model, target, apart=apart) as staged:
         staged.commit()

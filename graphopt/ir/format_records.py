@@ -1,6 +1,6 @@
 """What the model's metadata says about formats that were changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, TypeVar
 
 from graphopt.ir.graph import Model
@@ -45,6 +45,16 @@ def record_interface(model: Model, name: str, was: str, now: str) -> None:
     changed = interface_layouts(model)
     first, latest = changed.get(name, (was, was))
     changed[name] = (first if latest == was else was, now)
+    _write_interface(model, changed)
+
+
+def rename_interface(model: Model, names: Mapping[str, str]) -> None:
+    changed = interface_layouts(model)
+    if changed.keys() & names:
+        _write_interface(model, {names.get(name, name): both for name, both in changed.items()})
+
+
+def _write_interface(model: Model, changed: dict[str, tuple[str, str]]) -> None:
     entries = [{"name": each, "was": old, "now": new} for each, (old, new) in changed.items()]
     model.set_metadata(_INTERFACE, dumps(_VERSION, changed=entries))
 

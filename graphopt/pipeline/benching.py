@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphopt.errors import GraphoptError, about, guarded
+from graphopt.errors import about, guarded, unknown_name
 from graphopt.options import Options
+from graphopt.pipeline.custom_ops import using_custom_ops
 from graphopt.pipeline.real_inputs import RealInputs
 from graphopt.pipeline.running import Progress
 from graphopt.pipeline.slips import as_meant
@@ -22,7 +23,8 @@ def bench_files(
     with about(paths[0]):
         _require_fitting_pins(subjects[0][1], options)
         feeds = RealInputs(model, options).first()
-    return bench(subjects, feeds, options.input_shapes, threads, seconds, progress)
+    with using_custom_ops(options.custom_ops):
+        return bench(subjects, feeds, options.input_shapes, threads, seconds, progress)
 
 
 def _subject(path: Path) -> Subject:
@@ -34,4 +36,4 @@ def _require_fitting_pins(subject: Subject, options: Options) -> None:
     names = [value.name for value in subject.model.graph.inputs]
     for name in options.input_shapes:
         if name not in names:
-            raise GraphoptError(f"there is no input {name!r}; the inputs are {', '.join(names)}")
+            raise unknown_name("input", name, names)

@@ -90,6 +90,8 @@ def claims_for(sources: Sequence[Path], options: Options) -> Claims:
         for path in one_by_one(given):
             if isinstance(path, str | os.PathLike):
                 claims.read(Path(path), flag)
+    for library in options.custom_ops:
+        claims.read(Path(library), "--custom-ops")
     if options.dump_passes is not None:
         stages = [each.name for each in PIPELINE if isinstance(each, Once)]
         names = "|".join(map(re.escape, [*stages, *(each.name for each in all_passes())]))

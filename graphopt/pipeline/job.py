@@ -8,22 +8,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import GraphoptError, guarded
-from graphopt.io import StagedModel, stage_model
+from graphopt.io import StagedModel, stage_model, write_model
 from graphopt.io.exclusion import Watch
 from graphopt.io.places import place
 from graphopt.ir.contest import Referee
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.ir.proto import ModelProto
+from graphopt.ir.raw_inputs import raw_inputs
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import QUANTIZED_BITS, Options, StrPath, from_keywords
 from graphopt.pipeline import slips
 from graphopt.pipeline.blame import Blame
+from graphopt.pipeline.custom_ops import using_custom_ops
 from graphopt.pipeline.destinations import claims_for
 from graphopt.pipeline.draft import Draft
 from graphopt.pipeline.real_inputs import RealInputs
 from graphopt.pipeline.report import Census, Report, Rollback, detached
 from graphopt.pipeline.running import Progress, quiet, transform
+from graphopt.pipeline.stages import REHEARSAL
 from graphopt.pipeline.verifying import accepts, subject_of, verifier_for
 from graphopt.precision.half.retrying import Widening
 from graphopt.sources import Source, diagnose, name_of, read_model, stored_size
@@ -39,6 +42,11 @@ if TYPE_CHECKING:
 class Result:
     model: ModelProto
     report: Report
+    external_data: bool | None = None
+
+    def save(self, path: StrPath) -> None:
+        """Write the model, with its weights beside it if `external_data` or its size says so."""
+        write_model(read_model(self.model), path, self.external_data)
 
 
 def optimize(model: Source, **options: Any) -> Result:
@@ -53,7 +61,7 @@ def optimize(model: Source, **options: Any) -> Result:
     if not accepts(job.options, report.verification):
         verdict = "is unverified" if report.verification.status != "failed" else "differs"
         raise GraphoptError(f"{job.name}: the result {verdict}: {report.verification.reason}")
-    return Result(job.result, report)
+    return Result(job.result, report, job.options.external_data)
 
 
 class Job:
@@ -77,6 +85,8 @@ class Job:
             self.progress("read")
             model = read_model(self.source)
             self.read_files.add(model.weight_files)
+            self._rehearse()
+            files.enter_context(using_custom_ops(self.options.custom_ops))
             doubts = [*slips.doubts(self.options), *slips.doubts_about_shapes(self.options, model)]
             before = Census.of(model, stored_size(self.source, model))
             # The runtimes end first, as Windows renames no file that one has open.
@@ -90,6 +100,14 @@ class Job:
         return Report(
             source, output, before, after, draft.verification, undone, *said, edits, speed
         )
+
+    def _rehearse(self) -> None:
+        """Slips in these options would show late, or as faults of the original."""
+        options = replace(self.options, dump_passes=None, tune=False, passes=())
+        if options.start_at or options.rename or raw_inputs(options):
+            # A step's inputs and outputs are not there yet.
+            options = replace(options, rename={}) if options.as_step else options
+            transform(read_model(self.source), options, stages=REHEARSAL)
 
     def _best_draft(
         self, model: Model, runtimes: ExitStack, files: ExitStack
@@ -127,7 +145,7 @@ class Job:
             return nullcontext()
         from graphopt.tuning.referee import TimingReferee
 
-        feeds = RealInputs(read_model(self.source), self.options).first()
+        feeds = RealInputs(read_model(self.source), self.options, renamed=False).first()
         return TimingReferee(target_for(self.options), feeds, self.progress)
 
     def _attempt(
@@ -149,7 +167,7 @@ class Job:
             yield stack.enter_context(self._staged(model, target))
 
     def _staged(self, model: Model, target: Path) -> AbstractContextManager[StagedModel]:
-        return stage_model(model, target, self._in_place, self.spared)
+        return stage_model(model, target, self._in_place, self.spared, self.options.external_data)
 
     def _verify(self, staged: StagedModel, verifier: Verifier | None) -> Verification:
         if verifier is None:
@@ -174,7 +192,9 @@ class Job:
 
     def _commit(self, staged: StagedModel, verification: Verification, log: Log) -> str | None:
         # A file that is already optimal keeps its bytes, whoever serialized them.
-        unchanged = self._in_place and not log.edits
+        has_moved = bool(staged.weights) != bool(staged.model.weight_files)
+        moves_weights = has_moved and self.options.external_data is not None
+        unchanged = self._in_place and not log.edits and not moves_weights
         if self.target is None or unchanged or not accepts(self.options, verification):
             return None
         staged.commit(self.read_files)
@@ -186,7 +206,7 @@ class _JobInMemory(Job):
 
     def _staged(self, model: Model, target: Path) -> AbstractContextManager[StagedModel]:
         model.weight_files = frozenset()  # the caller gets one message, so that is what is verified
-        return super()._staged(model, target)
+        return stage_model(model, target)
 
     def _commit(self, staged: StagedModel, verification: Verification, log: Log) -> None:
         if staged.weights is None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
-from graphopt.errors import GraphoptError
+from graphopt.errors import GraphoptError, unknown_name
 from graphopt.io import StagedModel
 from graphopt.io.packing import openable
 from graphopt.ir.graph import Model, Value
@@ -47,11 +47,10 @@ class Quantizing:
         if original.training or options.as_step:
             raise GraphoptError("a training model can't be quantized, as its weights change")
         names = options.outputs or [value.name for value in original.graph.outputs]
-        self.output = options.keep_output or next(iter(names), "")
-        if self.output not in names:
-            raise GraphoptError(
-                f"there is no output {self.output!r}; the outputs are {', '.join(names)}"
-            )
+        output = options.keep_output or next(iter(names), "")
+        if output not in names:
+            raise unknown_name("output", output, names)
+        self.output = options.rename.get(output, output)
         self.inputs.require_no_nan()
         needed = (
             INT4_OPSET if self.bits == 4 and not self.target.offers(BLOCK_KERNEL) else INTEGER_OPSET

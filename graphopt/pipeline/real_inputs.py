@@ -1,25 +1,38 @@
-"""The user's `--inputs`, as the model takes them once its layouts are changed."""
+"""The user's `--inputs`, as the model takes them once its interface is changed."""
 
+import time
+import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from graphopt.errors import GraphoptError
+from graphopt.io.packing import pack
 from graphopt.ir.graph import Model
 from graphopt.options import Options, one_by_one
+from graphopt.pipeline.running import plain_conversion
 from graphopt.pipeline.verifying import policy_for
-from graphopt.runtimes import Values
+from graphopt.runtimes import Refused, Values
+from graphopt.runtimes.child import Child, Died
+from graphopt.runtimes.child_main import BrokeDown
 from graphopt.verification.comparing.interface import Translation
 from graphopt.verification.inputs.given import load_given
+from graphopt.verification.running.front import Front
+
+_SECONDS = 600
 
 
 class RealInputs(Sequence[Values]):
     """Each set is read when it is asked for. One that doesn't fit raises GraphoptError."""
 
-    def __init__(self, original: Model, options: Options) -> None:
+    def __init__(self, original: Model, options: Options, renamed: bool = True) -> None:
+        """Without `renamed`, for the graph that the passes see."""
         self._model, self._policy = original, policy_for(options)
-        self._translation = Translation(original.header, original.header, self._policy)
+        policy = self._policy if renamed else replace(self._policy, renames={})
+        self._translation = Translation(original.header, original.header, policy)
         self._sets = one_by_one(options.inputs)
 
     def __len__(self) -> int:
@@ -27,7 +40,25 @@ class RealInputs(Sequence[Values]):
 
     def __getitem__(self, index: Any) -> Any:
         (given,) = load_given(self._model, self._policy, [self._sets[index]], ())
-        return self._translation(given.feeds)
+        if not self._policy.starts:
+            return self._translation(given.feeds)
+        try:
+            deadline = time.monotonic() + _SECONDS
+            return self._translation(
+                given.feeds | self._front.call(deadline, Front.run, given.feeds)
+            )
+        except (Refused, BrokeDown, Died, TimeoutError) as error:
+            raise GraphoptError(f"the original rejects {given.label}: {error}") from error
+
+    @cached_property
+    def _front(self) -> Child:
+        """Computes the values that the result starts at."""
+        if self._model.from_paddle:
+            plain_conversion(self._model)
+        child = Child()
+        weakref.finalize(self, child.stop)
+        child.hold(Front, pack(self._model), self._policy)
+        return child
 
     def first(self) -> Values | None:
         return next(iter(self), None)

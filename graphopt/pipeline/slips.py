@@ -6,6 +6,7 @@ from typing import Any
 
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
+from graphopt.ir.raw_inputs import raw_inputs
 from graphopt.options import QUANTIZED_BITS, Options, one_by_one
 
 # How frameworks print a size that is open. As a name, it would tie all such sizes together.
@@ -26,6 +27,9 @@ def as_meant(options: Options) -> Options:
         raise GraphoptError("--keep needs --dtype int8, int4 or fp16; all else keeps the answers")
     if (options.keep is not None or options.keep_output is not None) and not options.inputs:
         raise GraphoptError("--keep needs --inputs, on which to measure the quality")
+    if options.external_data not in (None, True, False):
+        raise GraphoptError(f"external_data is True or False, not {options.external_data!r}")
+    raw_inputs(options)
     for name, given in options.input_values.items():
         if _has_none(given):
             raise GraphoptError(f"null is no value for the input {name!r}")
@@ -53,7 +57,7 @@ def doubts(options: Options) -> Iterator[str]:
 
 
 def doubts_about_shapes(options: Options, model: Model) -> Iterator[str]:
-    """Before the pins are applied. A name for a size that is fixed raises GraphoptError."""
+    """Before the pins are applied."""
     for value in model.graph.inputs:
         sizes = options.input_shapes.get(value.name, ())
         dims = value.declared.type.tensor_type.shape.dim if value.declared else ()
@@ -62,8 +66,5 @@ def doubts_about_shapes(options: Options, model: Model) -> Iterator[str]:
             fixed = dim.HasField("dim_value") and dim.dim_value >= 0
             if not fixed and size == 0:
                 yield f"{where} is pinned to 0, so it is always empty; -1 leaves a size open"
-            elif fixed and isinstance(size, str) and size != "?" and len(dims) == len(sizes):
-                fault = f"is fixed at {dim.dim_value}, and the name {size!r} can't free it"
-                raise GraphoptError(f"{where} {fault}")
-            elif fixed and (isinstance(size, str) or size < 0):
-                yield f"{where} is fixed at {dim.dim_value}, and stays so"
+            elif fixed and (size == "?" if isinstance(size, str) else size < 0):
+                yield f"{where} is fixed at {dim.dim_value}, and stays so; a name would free it"

@@ -20,7 +20,7 @@ from graphopt.passes import (
     runtime_fusions,
     save_work,
     simplify,
-    specialize,
+    surgery,
     variable_format,
 )
 from graphopt.pipeline.plugins import with_installed
@@ -55,9 +55,17 @@ PASSES = (
     runtime_fusions.PASS,
 )
 
-PIPELINE = (
+_SURGERY = (
     # A node that the pins cut off must not prove anything.
-    Once("specialize", specialize.apply_pins, needs_shapes=False),
+    Once("specialize", surgery.apply_pins, needs_shapes=False),
+    Once("surgery", surgery.cut_and_free, needs_shapes=False),
+    Once("surgery", surgery.take_raw_data),
+)
+_RENAME = Once("surgery", surgery.rename, needs_shapes=False)
+REHEARSAL = (*_SURGERY, _RENAME)  # finds what is wrong with these options, before any long work
+
+PIPELINE = (
+    *_SURGERY,
     Once("lookup-tables", lookup_tables.mark_distributed),
     Once("lookup-tables", lookup_tables.protect_marked),
     Once("specialize", variable_format.change_layouts),
@@ -73,6 +81,8 @@ PIPELINE = (
     Once("dtype", half.convert),
     Rounds(with_late_passes=True),
     Once("opset", opset.lower_ir_version),
+    _RENAME,
+    Once("surgery", surgery.ready_weights, needs_shapes=False),
 )
 
 Stage = Once | Rounds

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphopt.ir.graph import Model
+from graphopt.ir.raw_inputs import raw_inputs
 from graphopt.options import VERIFY_TIMEOUT, Feeds, Options, StrPath
+from graphopt.pipeline.custom_ops import using_custom_ops
 from graphopt.pipeline.running import plain_conversion
 from graphopt.precision.half.widening import has_halves
 from graphopt.sources import Source, as_deployed, read_model
@@ -19,13 +21,15 @@ def verify(
     internal: bool = False,
     inputs: Sequence[Feeds | StrPath] = (),
     timeout: float = VERIFY_TIMEOUT,
+    custom_ops: Sequence[StrPath] = (),
 ) -> Verification:
     """Run two models, paths or ModelProtos, on inputs that `a` accepts, and compare the outputs.
 
     With `internal`, interior values of the same name are compared too. A mismatch is a result
     with the status "failed"; GraphoptError is raised on bad input alone.
     """
-    with verifier_for(a, Options(inputs=inputs, verify_timeout=timeout), internal) as verifier:
+    options = Options(inputs=inputs, verify_timeout=timeout)
+    with using_custom_ops(custom_ops), verifier_for(a, options, internal) as verifier:
         return verifier.check(subject_of(b))
 
 
@@ -43,6 +47,9 @@ def policy_for(options: Options, interior: bool = True) -> Policy:
         pinned_shapes=options.input_shapes,
         pinned_values=options.input_values,
         kept_outputs=options.outputs,
+        starts=options.start_at,
+        renames=options.rename,
+        raw_inputs=raw_inputs(options),
         layouts={**options.input_layouts, **options.output_layouts},
         names_are_sizes=options.trust_dim_names,
         may_refuse_odd_inputs=target_for(options).refusals_accepted,

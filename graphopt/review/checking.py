@@ -7,8 +7,9 @@ from typing import Any
 
 from graphopt.errors import GraphoptError, guarded
 from graphopt.ir.proto import ModelProto
-from graphopt.options import QUANTIZED_BITS, Options, from_keywords
+from graphopt.options import QUANTIZED_BITS, Options, StrPath, from_keywords
 from graphopt.passes import lookup_tables, momentum_inputs
+from graphopt.pipeline.custom_ops import using_custom_ops
 from graphopt.pipeline.running import plain_conversion
 from graphopt.pipeline.slips import as_meant
 from graphopt.pipeline.stages import selected_passes
@@ -27,6 +28,7 @@ class Checker:
     ignore: Sequence[str] = ()
     runtime: bool = True
     optimized: bool = False
+    custom_ops: Sequence[StrPath] = ()
     optimize_options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -43,7 +45,7 @@ class Checker:
 
     def run(self, source: Source) -> list[Finding]:
         name = name_of(source)
-        with guarded(name, lambda: diagnose(source)):
+        with using_custom_ops(self.custom_ops), guarded(name, lambda: diagnose(source)):
             try:
                 faults = list(self._faults(source, load(source)))
             except InvalidGraphError as error:
@@ -105,8 +107,8 @@ class Checker:
 def check(model: Source, **options: Any) -> list[Finding]:
     """The findings in a path or a ModelProto, errors first. A clean model has none.
 
-    The options are max_size, max_opset, forbid_ops, ignore, runtime and optimized, as the flags
-    of the command, and optimize_options: what `optimized` passes to `optimize`. Raises
+    The options are max_size, max_opset, forbid_ops, ignore, runtime, optimized and custom_ops, as
+    the flags of the command, and optimize_options: what `optimized` passes to `optimize`. Raises
     GraphoptError if the file can't be read as a model at all.
     """
     checker = from_keywords(Checker, options)

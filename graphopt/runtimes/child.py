@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
 from graphopt.runtimes.child_main import ANNOUNCEMENT, ERROR
+from graphopt.runtimes.custom_ops import FOR_CHILDREN
 
 _T = TypeVar("_T")
 
@@ -42,7 +43,7 @@ class Child:
         paths = os.pathsep.join(map(os.path.abspath, sys.path))
         start = "from graphopt.runtimes.child_main import main; main()"
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", start],
+            [sys.executable, "-P", "-c", start, *FOR_CHILDREN.get()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

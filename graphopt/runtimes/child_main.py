@@ -8,6 +8,7 @@ from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 from graphopt.errors import GraphoptError
+from graphopt.runtimes.custom_ops import IN_THIS_PROCESS
 from graphopt.runtimes.session import Refused
 
 ANNOUNCEMENT, RESULT, ERROR = range(3)
@@ -37,6 +38,7 @@ def limit_memory(allowed: int) -> None:
 
 def main() -> None:
     global _parent
+    IN_THIS_PROCESS.extend(sys.argv[1:])
     _parent = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a runtime prints must not get among the replies
     requests: SimpleQueue[Any] = SimpleQueue()

@@ -13,7 +13,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
+from graphopt.runtimes.custom_ops import IN_THIS_PROCESS
 from graphopt.runtimes.session import Mode, Openable, Refused, Session, Values
 from graphopt.runtimes.stopwatch import Median
 
@@ -48,6 +50,15 @@ def installed_kernels() -> set[tuple[str, str]]:
     """The domain and name of each operator that it runs."""
     kernels = _library().capi.onnxruntime_pybind11_state.get_all_opkernel_def()
     return {("", "Constant"), *((kernel.domain, kernel.op_name) for kernel in kernels)}
+
+
+def load_library(path: str) -> None:
+    """Raises GraphoptError if this is no library of custom operators."""
+    try:
+        _library().SessionOptions().register_custom_ops_library(path)
+    except Exception as error:  # it raises classes of every kind
+        cause = _NOISE.sub("", " ".join(str(error).split()))
+        raise GraphoptError(f"onnxruntime can't load it as custom operators: {cause}") from error
 
 
 @dataclass
@@ -93,6 +104,8 @@ class OrtSession(Session):
 
     def _open(self, model: Openable, mode: Mode) -> None:
         options, providers = self._settings(mode)
+        for library in IN_THIS_PROCESS:
+            options.register_custom_ops_library(library)
         if model.folder:
             options.add_session_config_entry(_WEIGHTS_FOLDER, os.fsencode(model.folder))
         content = _RawPath(model.content) if isinstance(model.content, Path) else model.content

@@ -6,17 +6,17 @@ from dataclasses import replace
 from graphopt.io.packing import Packed
 from graphopt.ir import dtypes
 from graphopt.ir.facts import GRADIENT
-from graphopt.ir.proto import ModelProto, ValueInfoProto
+from graphopt.ir.proto import ModelProto
 from graphopt.runtimes import Mode, Openable, OrtSession, Session, Values
 from graphopt.runtimes.child_main import announce, limit_memory
 from graphopt.verification.comparing.deployed import DeployedComparison
+from graphopt.verification.comparing.freed import compare_freed_sizes
 from graphopt.verification.comparing.halves import nodes_at_fault
 from graphopt.verification.comparing.interface import Translation, require_same_interface
 from graphopt.verification.comparing.interior import Comparison
 from graphopt.verification.comparing.quantized import judge_quantized
 from graphopt.verification.comparing.summary import summarize, summarize_served
 from graphopt.verification.result import Verification
-from graphopt.verification.running.messages import copied
 from graphopt.verification.running.original import OVERRIDDEN, Original
 from graphopt.verification.running.original_file import OriginalFile
 from graphopt.verification.running.programs import (
@@ -88,7 +88,7 @@ class Examiner:
         seed_random_nodes(program.proto, program.proto)
         if self.task.policy.kept_outputs and name in (INFERENCE, STEP):
             state = [output for output in program.outputs if output.endswith(NEXT)]
-            program = _cut(program, [*self.task.policy.kept_outputs, *state])
+            program = program.cut([*self.task.policy.kept_outputs, *state])
         announce("")
         original = Original(program, self.task)
         if name == self.main:
@@ -134,6 +134,7 @@ class Examiner:
         if obstacles:
             raise obstacles[0]
         deployed.judge(comparisons[self.main].drifted)
+        compare_freed_sizes(deployed, theirs[self.main].proto.graph)
         return summarize(list(comparisons.values()), deployed)
 
     def _check_served(self, file: Openable, serve: Callable[[], Session]) -> Verification:
@@ -203,15 +204,3 @@ def _verdict(check: Callable[[], Verification]) -> Verification:
         return Verification("failed", str(mismatch))
     except CannotVerify as obstacle:
         return Verification("unverified", str(obstacle))
-
-
-def _cut(program: Program, names: list[str]) -> Program:
-    """What the user cuts off need not be able to run."""
-    proto = copied(program.proto)
-    declared = {value.name: value for value in program.proto.graph.output}
-    del proto.graph.node[:], proto.graph.output[:]
-    proto.graph.node.extend(program.needed(names)[0])
-    proto.graph.output.extend(
-        declared.get(n) or ValueInfoProto(name=n) for n in dict.fromkeys(names)
-    )
-    return replace(program, proto=proto)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphopt.ir.raw_inputs import RawInput
 from graphopt.options import VERIFY_TIMEOUT
 
 
@@ -15,6 +16,9 @@ class Policy:
     pinned_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
     pinned_values: Mapping[str, Any] = field(default_factory=dict)  # the result lacks these inputs
     kept_outputs: Sequence[str] = ()  # values of the original; none means its own outputs
+    starts: Sequence[str] = ()  # values of the original that the result is fed
+    renames: Mapping[str, str] = field(default_factory=dict)
+    raw_inputs: Mapping[str, RawInput] = field(default_factory=dict)
     layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # old and new letters
     names_are_sizes: bool = False  # dimensions of one name are never unequal
     may_refuse_odd_inputs: bool = False  # empty ones, and those that only match by broadcasting

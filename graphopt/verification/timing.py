@@ -48,7 +48,7 @@ def measure_speed(deployed: DeployedComparison) -> Speed | None:
     """On the user's first inputs, or else on the first made-up ones. None if neither file ran."""
     file = deployed.file
     case = next((c for c in deployed.results if c in file.results and not c.is_odd), None)
-    if case is None or deployed.is_part or not file.is_deployed:
+    if case is None or deployed.is_part or deployed.policy.starts or not file.is_deployed:
         return None
     assert file.original is not None and file.session is not None and deployed.session is not None
     is_real = bool(file.task.given)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from graphopt.cli import pins
+from graphopt.cli import flags, pins
 from graphopt.cli.lines import Line, counted, print_json, print_lines
 from graphopt.cli.terminal import ProgressBar, byte_size, duration
 from graphopt.options import Options
@@ -31,13 +31,16 @@ def bench(
     ] = None,
     threads: Annotated[int, Option(min=0, help="With 0, the runtime chooses.")] = 1,
     seconds: Annotated[float, Option(min=0, max=86400, help="How long to time.")] = 3,
+    custom_ops: flags.CustomOps = None,
     json: Annotated[bool, Option("--json", help="Print it all as JSON.")] = False,
 ) -> None:
     """Time one model or two: latency, load time, memory, and time by operator."""
     from graphopt.pipeline.benching import bench_files
 
     options = Options(
-        inputs=[inputs] if inputs else [], input_shapes=pins.parse_shapes(input_shape or ())
+        inputs=[inputs] if inputs else [],
+        input_shapes=pins.parse_shapes(input_shape or ()),
+        custom_ops=custom_ops or (),
     )
     with ProgressBar(1).working_on("bench") as bar:
         facts = bench_files([a, b] if b else [a], options, threads, seconds, bar)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from graphopt.cli import settings
+from graphopt.cli import flags, settings
 from graphopt.cli.lines import Line, counted, print_json, print_lines
 from graphopt.cli.pins import parse_names
 from graphopt.cli.terminal import (
@@ -50,6 +50,7 @@ def check(
     forbid_op: Annotated[Texts, Option(metavar="OP", help="An operator to refuse.")] = None,
     optimized: Annotated[bool, Option(help="Fail if optimize would change it.")] = False,
     runtime: Annotated[bool, Option(help="Load each model in onnxruntime.")] = True,
+    custom_ops: flags.CustomOps = None,
 ) -> None:
     """Find what is wrong with models; exit 1 on an error."""
     from graphopt.review.checking import Checker
@@ -61,6 +62,7 @@ def check(
         ignore=parse_names(ignore or ()),
         runtime=runtime,
         optimized=optimized,
+        custom_ops=custom_ops or (),
         optimize_options=settings.shaping_options() if optimized else {},
     )
     findings: list[Finding] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,16 @@ from graphopt.pipeline.verifying import accepts
 Texts = list[str] | None
 Paths = list[Path] | None
 
+_FILES, _PASSES, _SCRIPTS = "Files", "Passes", "Scripts and hooks"
+_files, _passes, _scripts = map(flags.in_panel, (_FILES, _PASSES, _SCRIPTS))
+_speed, _surgery = flags.in_panel("Speed and quality"), flags.in_panel("Inputs and outputs")
+_verifying, _training = flags.in_panel("Verification"), flags.in_panel("Training")
+
+
+class Choice(StrEnum):
+    YES = "yes"
+    NO = "no"
+
 
 def register(app: typer.Typer) -> None:
     app.command()(optimize)
@@ -32,44 +43,63 @@ def register(app: typer.Typer) -> None:
 def optimize(
     models: Annotated[list[Path], Argument(help="ONNX files or Paddle programs.")],
     output: flags.Output = None,
-    out_dir: Annotated[str | None, flags.written("Write here, under the same names.")] = None,
-    in_place: Annotated[bool, Option("--in-place", help="Replace each model.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Write no model.")] = False,
-    fail_on_change: Annotated[
-        bool, Option("--fail-on-change", help="Exit 1 if a model changed, as formatters do.")
-    ] = False,
-    report: Annotated[str | None, flags.written("Write a JSON report here.")] = None,
-    jobs: Annotated[int, Option("--jobs", "-j", min=1, help="Models to work on at once.")] = 1,
     target: Annotated[str | None, Option(help="Let the result depend on this runtime.")] = None,
-    tune: Annotated[bool, Option("--tune", help="Time the alternatives on this machine.")] = False,
-    passes: Annotated[Texts, Option(metavar="A,B", help="Run only these passes.")] = None,
-    skip: Annotated[Texts, Option(metavar="A,B", help="Leave out passes or rules.")] = None,
-    diff: Annotated[bool, Option("--diff", help="Show each pass's changes.")] = False,
-    diff_full: Annotated[bool, Option("--diff-full", help="Show repeated changes too.")] = False,
-    dump_passes: Annotated[str | None, flags.written("Save the model after each pass.")] = None,
-    verify: flags.Verify = True,
-    require_verified: flags.RequireVerified = False,
-    verify_timeout: flags.VerifyTimeout = VERIFY_TIMEOUT,
-    inputs: flags.Inputs = None,
-    expect: Annotated[Paths, Option(metavar="NPZ", help="The outputs for --inputs.")] = None,
-    input_shape: Annotated[Texts, Option(metavar="X:1,3", help="Pin an input's shape.")] = None,
-    input_value: Annotated[Texts, Option(metavar="X=1", help="Make an input constant.")] = None,
-    outputs: Annotated[Texts, Option(metavar="NAME", help="Keep only this output.")] = None,
-    trust_dim_names: Annotated[bool, Option(help="Take sizes of one name as equal.")] = False,
-    opset: Annotated[int | None, Option(help="Convert to this opset.")] = None,
     dtype: Annotated[str | None, Option(metavar="int8", help="int8, int4, fp16 or fp32.")] = None,
-    keep: Annotated[str | None, Option(metavar="top1:0.98", help="The floor of quality.")] = None,
-    keep_output: Annotated[
-        str | None, Option(metavar="NAME", help="The output to measure.")
+    inputs: flags.Inputs = None,
+    input_shape: Annotated[
+        Texts, Option(metavar="X:N,3", help="Pin sizes; a name frees one.")
     ] = None,
-    time_limit: Annotated[float, Option(min=0, help="Seconds to search.")] = TIME_LIMIT,
-    trust_settings: Annotated[
-        bool, Option("--trust-settings", help="In a hook, run a measure that the settings name.")
+    out_dir: Annotated[
+        str | None, flags.written("Write here, under the same names.", panel=_FILES)
+    ] = None,
+    in_place: Annotated[bool, _files("Replace each model.", None, "--in-place")] = False,
+    dry_run: Annotated[bool, _files("Write no model.", None, "--dry-run")] = False,
+    external_data: Annotated[
+        Choice | None, _files("Put the weights in a file of their own.")
+    ] = None,
+    jobs: Annotated[int, _files("Models to work on at once.", "N", "--jobs", "-j", min=1)] = 1,
+    tune: Annotated[bool, _speed("Time the alternatives on this machine.", None, "--tune")] = False,
+    keep: Annotated[str | None, _speed("The floor of quality.", "top1:0.98")] = None,
+    keep_output: Annotated[str | None, _speed("The output to measure.", "NAME")] = None,
+    time_limit: Annotated[float, _speed("Seconds to search.", "SECONDS", min=0)] = TIME_LIMIT,
+    opset: Annotated[int | None, _speed("Convert to this opset.", "N")] = None,
+    trust_dim_names: Annotated[bool, _speed("Take sizes of one name as equal.")] = False,
+    start_at: Annotated[Texts, _surgery("Make this value an input.", "NAME")] = None,
+    outputs: Annotated[Texts, _surgery("Keep only this output.", "NAME")] = None,
+    rename: Annotated[Texts, _surgery("Rename an input or output.", "OLD=NEW")] = None,
+    input_value: Annotated[Texts, _surgery("Make an input constant.", "X=1")] = None,
+    input_type: Annotated[Texts, _surgery("Take raw data of this type.", "X:uint8")] = None,
+    input_mean: Annotated[Texts, _surgery("Subtract this, by channel.", "X:A,B,C")] = None,
+    input_std: Annotated[Texts, _surgery("Then divide by this.", "X:A,B,C")] = None,
+    input_layout: Annotated[Texts, _surgery("As x:NHWC:NCHW.", "X:OLD:NEW")] = None,
+    output_layout: Annotated[Texts, _surgery("As y:NHWC:NCHW.", "Y:OLD:NEW")] = None,
+    verify: Annotated[bool, _verifying("Run both models and compare them.")] = True,
+    require_verified: Annotated[bool, _verifying("Write only a verified result.")] = False,
+    verify_timeout: Annotated[
+        float, _verifying("Seconds to verify.", "SECONDS", min=0)
+    ] = VERIFY_TIMEOUT,
+    expect: Annotated[Paths, _verifying("The outputs for --inputs.", "NPZ")] = None,
+    custom_ops: Annotated[
+        Paths, _verifying("Operators for onnxruntime to load.", "LIBRARY")
+    ] = None,
+    passes: Annotated[Texts, _passes("Run only these passes.", "A,B")] = None,
+    skip: Annotated[Texts, _passes("Leave out passes or rules.", "A,B")] = None,
+    diff: Annotated[bool, _passes("Show each pass's changes.", None, "--diff")] = False,
+    diff_full: Annotated[bool, _passes("Show repeated changes too.", None, "--diff-full")] = False,
+    dump_passes: Annotated[
+        str | None, flags.written("Save the model after each pass.", panel=_PASSES)
+    ] = None,
+    report: Annotated[
+        str | None, flags.written("Write a JSON report here.", panel=_SCRIPTS)
+    ] = None,
+    fail_on_change: Annotated[
+        bool, _scripts("Exit 1 if a model changed.", None, "--fail-on-change")
     ] = False,
-    input_layout: Annotated[Texts, Option(metavar="X:OLD:NEW", help="As x:NHWC:NCHW.")] = None,
-    output_layout: Annotated[Texts, Option(metavar="Y:OLD:NEW", help="As y:NHWC:NCHW.")] = None,
-    as_step: Annotated[bool, Option("--as-step", help="Write one training step.")] = False,
-    distributed: Annotated[Texts, Option(metavar="NAME", help="Mark a lookup table.")] = None,
+    trust_settings: Annotated[
+        bool, _scripts("Run a measure that settings name.", None, "--trust-settings")
+    ] = False,
+    as_step: Annotated[bool, _training("Write one training step.", None, "--as-step")] = False,
+    distributed: Annotated[Texts, _training("Mark a lookup table.", "NAME")] = None,
 ) -> None:
     """Optimize models, verify the results, and write <stem>.opt.onnx."""
     if report is not None:
@@ -81,6 +111,13 @@ def optimize(
         input_values=pins.parse_values(input_value or ()),
         outputs=outputs or (),
         trust_dim_names=trust_dim_names,
+        start_at=start_at or (),
+        rename=pins.parse_renames(rename or ()),
+        input_types=pins.parse_types(input_type or ()),
+        input_means=pins.parse_numbers(input_mean or (), "--input-mean"),
+        input_stds=pins.parse_numbers(input_std or (), "--input-std"),
+        external_data=None if external_data is None else external_data == Choice.YES,
+        custom_ops=custom_ops or (),
         target=target,
         tune=tune,
         opset=opset,

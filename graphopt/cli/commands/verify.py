@@ -27,9 +27,17 @@ def verify(
         bool, Option("--require-verified", help="Exit 1 if the models can't be compared.")
     ] = False,
     verify_timeout: flags.VerifyTimeout = VERIFY_TIMEOUT,
+    custom_ops: flags.CustomOps = None,
 ) -> None:
     """Run two models and compare them. Exit 1 on a mismatch."""
-    result = verifying.verify(a, b, internal=internal, inputs=inputs or (), timeout=verify_timeout)
+    result = verifying.verify(
+        a,
+        b,
+        internal=internal,
+        inputs=inputs or (),
+        timeout=verify_timeout,
+        custom_ops=custom_ops or (),
+    )
     headline, *details = result.describe()
     console().print(styled(headline, "bold"))
     for line in details:

@@ -48,6 +48,11 @@ class Analysis:
                 self.settle(value, self._input_type(value))
             self.infer_graph(graph)
 
+    def forget(self) -> None:
+        """What was learned no longer holds, since the inputs take more than they did."""
+        self._symbols.clear()
+        self._positive.clear()
+
     def infer_graph(self, graph: Graph) -> None:
         for value in graph.initializers:
             if value.default is not None and value.dtype == dtypes.UNKNOWN:

@@ -1,6 +1,6 @@
 """`--input-layout` and `--output-layout`."""
 
-from graphopt.errors import GraphoptError
+from graphopt.errors import GraphoptError, unknown_name
 from graphopt.ir.format_records import record_interface
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.rewriter import Rewriter
@@ -34,7 +34,7 @@ def _find(model: Model, kind: str, name: str) -> Value:
     graph = model.graph
     values = {value.name: value for value in (graph.inputs if kind == "input" else graph.outputs)}
     if name not in values:
-        raise GraphoptError(f"there is no {kind} {name!r}; the {kind}s are {', '.join(values)}")
+        raise unknown_name(kind, name, values)
     value, variables = values[name], states(model)
     bound = any(name in info.update_binding.values() for info in model.training)
     for fault, holds in (

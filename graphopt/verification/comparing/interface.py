@@ -18,9 +18,11 @@ from graphopt.verification.task import CannotVerify, Mismatch
 
 Move = tuple[str, tuple[int, ...]]  # a value's name in the candidate, and its permutation
 
+_DISPLACED = "#displaced"  # a value whose name the user has given to another
+
 
 class Translation:
-    """Puts values of the original in the candidate's names and layouts."""
+    """Puts values of the original in the candidate's names, layouts and types."""
 
     def __init__(self, original: ModelProto, candidate: ModelProto, policy: Policy) -> None:
         self.moves: dict[str, Move] = {}
@@ -34,16 +36,22 @@ class Translation:
                 back = np.argsort(old_perm) if old_perm else np.arange(len(perm))
                 move = tuple(back[list(perm)].tolist() if perm else back.tolist())
                 self.moves |= {old_name + end: (name + end, move) for end in ("", NEXT)}
+        self.raw_inputs = policy.raw_inputs
+        for name in set(policy.renames.values()) - policy.renames.keys():
+            self.moves[name] = name + _DISPLACED, ()
+        for name, new_name in policy.renames.items():
+            self.moves[name] = new_name, self.moves.get(name, (name, ()))[1]
 
     def name(self, name: str) -> str:
         return self.moves[name][0] if name in self.moves else name
 
     def __call__(self, values: Mapping[str, Any]) -> Values:
-        moved = dict(values)
+        raw = {n: how.raw(values[n]) for n, how in self.raw_inputs.items() if n in values}
+        given = {**values, **raw}
+        moved = {name: value for name, value in given.items() if name not in self.moves}
         for name in self.moves.keys() & values.keys():
-            new, perm = self.moves[name]
-            array = moved.pop(name)
-            moved[new] = array.transpose(perm).copy() if array.ndim == len(perm) else array
+            (new, perm), array = self.moves[name], given[name]
+            moved[new] = array.transpose(perm).copy() if perm and array.ndim == len(perm) else array
         return moved
 
 
@@ -63,14 +71,22 @@ def require_same_interface(
     kept = [value for value in ours.input if value.name not in policy.pinned_values]
     before = {translation.name(value.name): value.type for value in kept}
     after = {value.name: value.type for value in theirs.input}
-    if policy.kept_outputs:
+    for name in map(translation.name, policy.starts):
+        if name not in before and after.pop(name, None) is None:
+            raise Mismatch(f"the inputs lack {name!r}")
+    if policy.kept_outputs or policy.starts:
         before = {name: kind for name, kind in before.items() if name in after}
     _require_names("inputs", list(before), list(after))
     optional = {translation.name(name) for name in defaulted(ours)} - defaulted(theirs)
-    moved = {name for name, _ in translation.moves.values()}
+    moved = {name for name, perm in translation.moves.values() if perm}
+    resized = moved.union(map(translation.name, policy.pinned_shapes))
+    types = {translation.name(name): raw.dtype for name, raw in policy.raw_inputs.items()}
     for name, kind in before.items():
-        sized = name not in policy.pinned_shapes and name not in moved
-        old, new = _spelled(kind, sized), _spelled(after[name], sized)
+        sized = name not in resized
+        old, new = (
+            _spelled(kind, sized, types.get(name, dtypes.UNKNOWN)),
+            _spelled(after[name], sized),
+        )
         if old != new:
             raise Mismatch(f"the input {name!r} is {new}, not {old}")
         if name in optional:
@@ -88,11 +104,12 @@ def _require_names(what: str, before: list[str], after: list[str]) -> None:
         raise Mismatch(f"the {what} are in another order")
 
 
-def _spelled(kind: TypeProto, sized: bool) -> str:
+def _spelled(kind: TypeProto, sized: bool, dtype: int = dtypes.UNKNOWN) -> str:
     if not kind.HasField("tensor_type"):
         return str(kind.WhichOneof("value")).removesuffix("_type")
     tensor = kind.tensor_type
+    element = dtypes.name(dtype or tensor.elem_type)
     if not sized or not tensor.HasField("shape"):
-        return dtypes.name(tensor.elem_type)
+        return element
     fixed = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
-    return f"{dtypes.name(tensor.elem_type)}[{','.join(str(n) if n >= 0 else '?' for n in fixed)}]"
+    return f"{element}[{','.join(str(n) if n >= 0 else '?' for n in fixed)}]"

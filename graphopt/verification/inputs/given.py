@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.errors import GraphoptError, about
+from graphopt.errors import GraphoptError, about, unknown_name
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Model, Value
 from graphopt.options import Feeds, StrPath, one_by_one
@@ -73,17 +73,30 @@ def _arrays(source: Feeds | StrPath) -> dict[str, Any]:
 def _feeds(arrays: dict[str, Any], inputs: dict[str, Value], policy: Policy) -> dict[str, Any]:
     for name in arrays:
         if name not in inputs:
-            raise GraphoptError(f"there is no input {name!r}; the inputs are {', '.join(inputs)}")
+            raise unknown_name("input", name, inputs)
     for name, value in inputs.items():
         optional = value.default is not None or name in policy.pinned_values
         if name not in arrays and not optional:
             raise GraphoptError(f"the input {name!r} is missing")
     for name in arrays.keys() & policy.pinned_shapes.keys():
-        shape, pin = np.shape(arrays[name]), policy.pinned_shapes[name]
-        sizes = zip(shape, pin, strict=False)
-        if len(shape) != len(pin) or any(isinstance(b, int) and a != b >= 0 for a, b in sizes):
+        if not fits_pin(shape := np.shape(arrays[name]), policy.pinned_shapes[name]):
             raise GraphoptError(f"{name!r} has the shape {list(shape)}, but is pinned to another")
-    return {name: as_input(name, array, _dtype(inputs[name])) for name, array in arrays.items()}
+    feeds = {name: as_input(name, array, _dtype(inputs[name])) for name, array in arrays.items()}
+    for name in feeds.keys() & policy.raw_inputs.keys():
+        raw, array = policy.raw_inputs[name], np.asarray(arrays[name])
+        is_raw = array.dtype.kind in "iu" and raw.dtype in dtypes.INTEGERS
+        try:
+            feeds[name] = raw.normalized(
+                array if is_raw else raw.raw(feeds[name]), feeds[name].dtype
+            )
+        except ValueError as error:
+            raise GraphoptError(f"{name!r} does not have one channel for each mean") from error
+    return feeds
+
+
+def fits_pin(shape: Sequence[int], pin: Sequence[int | str]) -> bool:
+    sizes = zip(shape, pin, strict=False)
+    return len(shape) == len(pin) and not any(isinstance(b, int) and a != b >= 0 for a, b in sizes)
 
 
 def _dtype(value: Value) -> int:
@@ -95,6 +108,5 @@ def _expected(arrays: dict[str, Any], model: Model) -> dict[str, Any]:
         raise GraphoptError("it holds no arrays")
     for name in arrays:
         if name not in model.names and name.removesuffix(".next") not in model.names:
-            outputs = ", ".join(value.name for value in model.graph.outputs)
-            raise GraphoptError(f"there is no output {name!r}; the outputs are {outputs}")
+            raise unknown_name("output", name, (value.name for value in model.graph.outputs))
     return {name: np.asarray(array) for name, array in arrays.items()}

@@ -14,8 +14,10 @@ from graphopt.ir.graph import Model
 from graphopt.ir.shapes import Analysis
 from graphopt.runtimes import OrtSession, ReferenceSession, Refused, Session, Values
 from graphopt.runtimes.child_main import announce
-from graphopt.verification.inputs.given import as_input
+from graphopt.verification.inputs.given import as_input, fits_pin
+from graphopt.verification.inputs.raw import from_raw_data
 from graphopt.verification.inputs.sizes import Recipe, Sizer
+from graphopt.verification.policy import Policy
 from graphopt.verification.running.branches import Branches
 from graphopt.verification.running.messages import copied, defaulted
 from graphopt.verification.running.programs import Program
@@ -60,12 +62,16 @@ class Original:
         self._out_of_step = False  # a run that was not kept came before one that was
         self.started = time.monotonic()
         self.random = random_values(program.proto)
-        self.model = _analyzed(program.model)
-        self.pins = _pins(self.model, task)
+        self.model = analyzed(program.model)
+        self.pins = pinned_feeds(self.model, task.policy)
         optional = defaulted(program.proto.graph)
         self.required = [value for value in self.model.graph.inputs if value.name not in optional]
         self.sizer = Sizer(self.required, task.policy.pinned_shapes)
         self.watched, self.unwatched = _watched(self.model, self.random, self.sizer)
+        self.starts = [
+            v.name for v in self.model.graph.values() if v.producer and v.name in task.policy.starts
+        ]
+        self.watched += [n for n in self.starts if n not in (*self.watched, *program.outputs)]
         self._marked = replace(program, proto=copied(program.proto))
         self.branches = Branches(self._marked.proto)
         self.runner = self._first_runner()
@@ -92,13 +98,16 @@ class Original:
             self.refusal = self.refusal or f"{self.runner.runtime.name} crashed"
             return None
         announce(trial)
-        feeds = feeds | self.pins
+        feeds = from_raw_data(feeds, self.task.policy.raw_inputs) | self.pins
         # The first inputs may take all the time there is; made-up extras may not hold us up.
         timeout = self.task.policy.timeout
         try:
             values = self.runner.run(feeds, timeout / 10 if self.cases else timeout / 2)
         except Refused as refusal:
             self.refusal = self.refusal or str(refusal)
+            return None
+        if misfit := self._misfit(values):
+            self.refusal = self.refusal or misfit
             return None
         self.work += sum(getattr(value, "nbytes", 0) for value in values.values())
         self.work += self.task.original.nbytes // _WEIGHT_DISCOUNT
@@ -115,10 +124,24 @@ class Original:
             if refusal.out_of_resources:
                 raise CannotVerify(f"the original can't run on {label}: {refusal}") from refusal
             raise GraphoptError(f"the original rejects {label}: {refusal}") from refusal
+        if misfit := self._misfit(values):
+            raise GraphoptError(f"on {label}, {misfit}")
         self.attempts += 1
         self._keep(Case(label, feeds, values, expected))
 
+    def _misfit(self, values: Values) -> str | None:
+        """Why the result, which starts at some of these values, would refuse them."""
+        pins = self.task.policy.pinned_shapes
+        for name in self.starts:
+            if name not in values:
+                raise CannotVerify(f"the value {name!r} has a type that can't be handed over")
+            if name in pins and not fits_pin(shape := np.shape(values[name]), pins[name]):
+                return f"{name!r} has the shape {list(shape)}, but is pinned to another"
+        return None
+
     def _keep(self, case: Case) -> Case:
+        # Each model takes from the feeds what it has inputs for.
+        case.feeds |= {name: case.values[name] for name in self.starts}
         self.cases.append(case)
         self.branches.taken |= self.branches.read(case.values)
         self._out_of_step = self.attempts > len(self.cases)
@@ -130,6 +153,7 @@ class Original:
             self.runner = self._open(self.runner.runtime)
             for case in self.cases:
                 case.values = self.runner.run(case.feeds, self.task.policy.timeout)
+                case.feeds |= {name: case.values[name] for name in self.starts}
 
     def _open(self, runtime: type[Session]) -> Runner:
         return Runner(runtime, self._marked, [*self.watched, *self.branches.trails])
@@ -143,7 +167,7 @@ class Original:
             raise CannotVerify(f"onnxruntime can't load the original: {refusal}") from refusal
 
 
-def _analyzed(model: Model) -> Model:
+def analyzed(model: Model) -> Model:
     analysis = Analysis(model)
     analysis.run()
     if analysis.lessons:
@@ -151,13 +175,11 @@ def _analyzed(model: Model) -> Model:
     return model
 
 
-def _pins(model: Model, task: Task) -> Values:
+def pinned_feeds(model: Model, policy: Policy) -> Values:
     pins = {}
     for value in model.graph.inputs:
-        if value.name in task.policy.pinned_values:
-            array = np.asarray(
-                as_input(value.name, task.policy.pinned_values[value.name], value.dtype)
-            )
+        if value.name in policy.pinned_values:
+            array = np.asarray(as_input(value.name, policy.pinned_values[value.name], value.dtype))
             single = array.size == 1 and value.rank is not None
             pins[value.name] = array.reshape((1,) * (value.rank or 0)) if single else array
     return pins

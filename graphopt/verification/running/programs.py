@@ -1,14 +1,14 @@
 """The graphs of a model that can run: inference, and each training step and initialization."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from graphopt.io.packing import Packed, unpack
 from graphopt.ir.graph import Model
 from graphopt.ir.needs import needed_nodes
-from graphopt.ir.proto import GraphProto, ModelProto, NodeProto
+from graphopt.ir.proto import GraphProto, ModelProto, NodeProto, ValueInfoProto
 from graphopt.verification.running.messages import copied
 
 if TYPE_CHECKING:
@@ -38,6 +38,17 @@ class Program:
         nodes = [node for node in graph.nodes if node in found]
         read = {value.name for node in nodes for value in node.reads() if value.name}
         return [node.source for node in nodes if node.source], read.union(wanted)
+
+    def cut(self, names: list[str]) -> "Program":
+        """With these outputs. What is cut off need not be able to run."""
+        proto = copied(self.proto)
+        declared = {value.name: value for value in self.proto.graph.output}
+        del proto.graph.node[:], proto.graph.output[:]
+        proto.graph.node.extend(self.needed(names)[0])
+        proto.graph.output.extend(
+            declared.get(n) or ValueInfoProto(name=n) for n in dict.fromkeys(names)
+        )
+        return replace(self, proto=proto)
 
     @property
     def outputs(self) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.errors import GraphoptError
+from graphopt.errors import GraphoptError, unknown_name
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Value
 from graphopt.ir.proto import ValueInfoProto
@@ -18,13 +18,10 @@ from graphopt.options import Options
 def apply_pins(rewriter: Rewriter, options: Options) -> None:
     graph = rewriter.model.graph
     for name, sizes in options.input_shapes.items():
-        value = _tensor_input(graph, name)
-        pinned = _with_shape(value, sizes)
-        if pinned != value.declared:
-            with rewriter.edit("pin_shape", value):
-                value.declared = pinned
+        if name not in options.start_at or any(value.name == name for value in graph.inputs):
+            pin_shape(rewriter, name, sizes)
     for name, given in options.input_values.items():
-        value = _tensor_input(graph, name)
+        value = tensor_input(graph, name)
         with rewriter.edit("pin_value", value):
             value.hold(Tensor.of(_as_array(value, given)))
             value.default = value.declared = None
@@ -34,25 +31,34 @@ def apply_pins(rewriter: Rewriter, options: Options) -> None:
         _keep_outputs(rewriter, options.outputs)
 
 
-def _tensor_input(graph: Graph, name: str) -> Value:
+def pin_shape(rewriter: Rewriter, name: str, sizes: Sequence[int | str]) -> None:
+    value = tensor_input(rewriter.model.graph, name)
+    pinned = _with_shape(value, sizes)
+    if pinned != value.declared:
+        with rewriter.edit("pin_shape", value):
+            value.declared = pinned
+
+
+def tensor_input(graph: Graph, name: str) -> Value:
     inputs = {value.name: value for value in graph.inputs}
     if name not in inputs:
-        raise GraphoptError(f"there is no input {name!r}; the inputs are {', '.join(inputs)}")
-    if not _declaration(inputs[name]).type.HasField("tensor_type"):
+        raise unknown_name("input", name, inputs)
+    if not declaration(inputs[name]).type.HasField("tensor_type"):
         raise GraphoptError(f"the input {name!r} is not a tensor, so it can't be pinned")
     return inputs[name]
 
 
-def _declaration(value: Value) -> ValueInfoProto:
+def declaration(value: Value, is_output: bool = False) -> ValueInfoProto:
     """A copy, which may be changed."""
     info = ValueInfoProto()
-    info.CopyFrom(value.declared or ValueInfoProto(name=value.name, type=type_of(value)))
+    given = value.graph.declared_outputs.get(value.name) if is_output else value.declared
+    info.CopyFrom(given or ValueInfoProto(name=value.name, type=type_of(value)))
     return info
 
 
 def _with_shape(value: Value, sizes: Sequence[int | str]) -> ValueInfoProto:
-    """A name or a negative number leaves that size open."""
-    info = _declaration(value)
+    """A name or a negative number leaves that size as it is, open or fixed."""
+    info = declaration(value)
     shape = info.type.tensor_type.shape
     if not info.type.tensor_type.HasField("shape"):
         shape.SetInParent()
@@ -66,7 +72,7 @@ def _with_shape(value: Value, sizes: Sequence[int | str]) -> ValueInfoProto:
             if isinstance(size, str) and size != "?" and not fixed:
                 dim.dim_param = size
         elif fixed and dim.dim_value != size:
-            fault = f"is fixed at {dim.dim_value}, not {size}"
+            fault = f"is fixed at {dim.dim_value}, not {size}; a name, such as N, frees it"
             raise GraphoptError(f"axis {axis} of the input {value.name!r} {fault}")
         else:
             dim.dim_value = size
@@ -74,7 +80,7 @@ def _with_shape(value: Value, sizes: Sequence[int | str]) -> ValueInfoProto:
 
 
 def _as_array(value: Value, given: Any) -> Array:
-    declared = _declaration(value).type.tensor_type
+    declared = declaration(value).type.tensor_type
     wanted = dtypes.name(declared.elem_type)
     try:
         with np.errstate(over="raise"):
@@ -97,7 +103,7 @@ def _keep_outputs(rewriter: Rewriter, names: Sequence[str]) -> None:
     values = {value.name: value for value in graph.values()}
     for name in names:
         if name not in values:
-            raise GraphoptError(f"there is no value {name!r} to make an output")
+            raise unknown_name("value", name, values)
     # Training needs its bound outputs, and one step of it needs the next state.
     state = {f"{value.name}.next" for value in graph.inputs if value.default is not None}
     state.update(name for info in model.training for name in info.update_binding.values())
@@ -108,7 +114,11 @@ def _keep_outputs(rewriter: Rewriter, names: Sequence[str]) -> None:
     with rewriter.edit("pin_outputs", outputs[0]):
         fed = [value for value in graph.inputs if value.uses]
         rewriter.set_inputs(graph.sink, outputs)
-    # An input that only the dropped outputs needed would still have to be fed.
+    drop_unused_inputs(rewriter, fed)
+
+
+def drop_unused_inputs(rewriter: Rewriter, fed: Sequence[Value]) -> None:
+    """An input that only the part that was cut off needed would still have to be fed."""
     for value in [v for v in fed if not v.uses and v.default is None]:
         with rewriter.edit("drop_input", value):
-            graph.inputs.remove(value)
+            value.graph.inputs.remove(value)
