@@ -54,7 +54,7 @@ def test_all_at_once_with_quantization():
 
 
 def test_real_inputs_reach_a_cut_through_the_original():
-    options = {"start_at": "maps", "rename": {"maps": "x"}, "inputs": sets(2), "tune": True}
+    options = {"start_at": "maps", "rename": {"maps": "x"}, "inputs": sets(2)}
     result = graphopt.optimize(net(), dtype="int8", require_verified=True, **options)
     assert "Conv" not in ops(result.model)
     assert result.report.after.operators != {"Reshape": 1, "MatMul": 1}

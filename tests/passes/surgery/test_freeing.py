@@ -34,7 +34,8 @@ def test_a_reshape_gets_an_open_batch():
 @pytest.mark.parametrize(
     ("inputs", "body", "weights"),
     [
-        ("float[1,4,6] x", "a = Reshape(x, [4, 6]) b = Gemm(a, W) y = Reshape(b, [1, 4, 6])", {"W": (6, 6)}),
+        ("float[1,4,6] x", "a = Reshape(x, [4, 6]) b = Gemm(a, W) y = Reshape(b, [1, 4, 6])",
+         {"W": (6, 6)}),
         ("float[1,4,6] x", "a = Squeeze(x) b = Softmax(a) y = Unsqueeze(b, [0])", {}),
         ("float[1,4,6] x", "y = Flatten<axis = 0>(x)", {}),
         ("float[1,4,6] x", "y = Concat<axis = 1>(T, x)", {"T": (1, 1, 6)}),
@@ -42,7 +43,8 @@ def test_a_reshape_gets_an_open_batch():
         ("float[2,4,6] x", "a = Reshape(x, [8, 6]) y = Tanh(a)", {}),
         ("float[2,1,3] x", "y = Expand(x, [2, 4, 3])", {}),
         ("float[1,S,6] x", "y = Reshape(x, [1, -1, 2, 3])", {}),
-        ("float[1,S,6] x", "s = Shape(x) a = Reshape(x, [-1, 6]) b = Softmax(a) y = Reshape(b, s)", {}),
+        ("float[1,S,6] x", "s = Shape(x) a = Reshape(x, [-1, 6]) b = Softmax(a) y = Reshape(b, s)",
+         {}),
         ("float[1,6] x", "s = Shape(x) z = ConstantOfShape(s) y = Concat<axis = 1>(z, x)", {}),
         ("float[1,2,2,2] x", 'y = Resize(x, "", "", [1, 2, 4, 4])', {}),
         ("float[1,6] x, float[1,6] m", 'y = Einsum<equation = "bi,bj->bij">(x, m)', {}),
@@ -56,7 +58,8 @@ def test_a_reshape_gets_an_open_batch():
         (
             "float[1,3,6] x",
             """t = Transpose<perm = [1, 0, 2]>(x) a = Reshape(t, [3, 2, 3])
-            heads = Transpose<perm = [1, 0, 2]>(a) b = Add(heads, B) c = Transpose<perm = [1, 0, 2]>(b)
+            heads = Transpose<perm = [1, 0, 2]>(a) b = Add(heads, B)
+            c = Transpose<perm = [1, 0, 2]>(b)
             d = Reshape(c, [3, 6]) e = Gemm(d, W) f = Reshape(e, [3, 1, 6])
             y = Transpose<perm = [1, 0, 2]>(f)""",
             {"B": (2, 3, 3), "W": (6, 6)},
@@ -90,7 +93,7 @@ def test_each_row_gets_what_the_original_gave_it(inputs, body, weights):
         ("float[1,6] x", "t = Transpose(x) [culprit] y = MatMul(x, t)", {}),
         ("float[1,6] x", "s = Shape(x) [culprit] y = ConstantOfShape(s)", {}),
         ("float[1,1,6] x", "[culprit] y = RNN<hidden_size = 4>(x, W, R)", RECURRENT),
-        ("float[1,4,6] x", "t = Transpose<perm = [1, 0, 2]>(x) [culprit] r = Reshape(t, [24]) y = Neg(r)", {}),
+        ("float[1,4,6] x", "t = Transpose(x) [culprit] r = Reshape(t, [24]) y = Neg(r)", {}),
     ],
 )  # fmt: skip
 def test_the_node_that_mixes_rows_is_named(inputs, body, weights):
