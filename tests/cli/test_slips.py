@@ -49,7 +49,6 @@ def test_a_doubtful_flag_is_told_of(command, save, flags, warning):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--input-shape x:1,C,8,8", "made for the size 3"),
         ("--input-value gain=null", "null is no value"),
         ("--no-verify --inputs a.npz --expect b.npz", "verification off"),
     ],

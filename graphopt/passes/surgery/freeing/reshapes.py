@@ -1,5 +1,7 @@
 """Follows the batch through the nodes that read or are given a shape, and mends those shapes."""
 
+import math
+
 from graphopt.ir import dims, facts
 from graphopt.ir.dims import Shape
 from graphopt.ir.graph import Node, Value
@@ -14,7 +16,11 @@ def view(node: Node, batch: Batch, place: Place) -> Place:
     if (kept := _kept_as_it_is(node, place, batch.size)) is not None:
         return kept
     source, shape = shape_of(node.inputs[0]), shape_of(node.output)
-    new = _place_in(shape, dims.volume(source[: place.axis]) * place.outer, batch.size)
+    before = dims.volume(source[: place.axis]) * place.outer
+    new = _place_in(shape, before, batch.size)
+    is_alone = new is not None and new.outer == 1 and shape[new.axis] == batch.size
+    if batch.size == 1 and not is_alone and (moved := _moved(node, batch, before)) is not None:
+        return moved
     if new is None:
         raise Prevented(node, "leaves no axis for the batch")
     sizes = dims.static([-1 if axis == new.axis else size for axis, size in enumerate(shape)])
@@ -29,6 +35,27 @@ def view(node: Node, batch: Batch, place: Place) -> Place:
     else:
         raise Prevented(node, _FIXED)
     return new
+
+
+def _moved(node: Node, batch: Batch, before: dims.Dim) -> Place | None:
+    """A batch of 1 changes places for nothing, so exporters spell that Transpose as a Reshape."""
+    source, shape = dims.static(node.inputs[0].shape), dims.static(node.output.shape)
+    if not source or not shape or 0 in shape or not isinstance(before, int):
+        return None
+    if shape[0] != 1 and (shape.count(1) != 1 or sorted(shape) != sorted(source)):
+        return None
+    axis, total = shape.index(1), math.prod(shape)
+    after = math.prod(shape[:axis])
+    with batch.rewriter.edit("free_batch", node) as build:
+        value = node.inputs[0]
+        for count, sizes in ((before, [before, -1]), (after, [-1, after])):
+            if count != 1:
+                split = build.Reshape(value, shape=[*sizes, total // count])
+                value = build.Transpose(split, perm=[1, 0, 2])
+        value = build.Reshape(value, shape=[*shape[:axis], -1, *shape[axis + 1 :]])
+        batch.rewriter.replace(node.output, value)
+    batch.places[value] = Place(axis)
+    return Place(axis)
 
 
 def _kept_as_it_is(node: Node, place: Place, size: int) -> Place | None:
