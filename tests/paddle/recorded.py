@@ -13,6 +13,7 @@ TOLERANCE = 1e-4
 
 
 class Case(NamedTuple):
+    recording: str  # the name of its set of cases, then the major version
     major: int
     key: str
     text: str
@@ -22,9 +23,10 @@ class Case(NamedTuple):
 
 
 def all_cases():
-    for major in (1, 2, 3):
-        index = json.loads((RECORDINGS / f"paddle{major}.json").read_text())
-        yield from (Case(major, key, text) for key, text in index["cases"].items())
+    for file in sorted(RECORDINGS.glob("*.json")):
+        index = json.loads(file.read_text())
+        major = int(index["paddle"][0])
+        yield from (Case(file.stem, major, key, text) for key, text in index["cases"].items())
 
 
 def runs(folder):
@@ -60,4 +62,5 @@ def assert_computes_as_paddle(model, recorded):
 
 
 def find_case(major, start):
+    """The first that starts with this text."""
     return next(c for c in all_cases() if c.major == major and c.text.startswith(start))

@@ -1,7 +1,8 @@
-"""Records what Paddle computes: python record.py CACHE_FOLDER
+"""Records what Paddle computes: python record.py CACHE_FOLDER SET
 
-Run it with each Paddle (1.8.5 needs Python 3.7). It builds a program for each line of the case
-lists, and writes ../recordings/paddle<major>.tar.xz. Cases that are in the cache are not run again.
+Run it with each Paddle (1.8.5 needs Python 3.7). It builds a program for each line of the lists
+in cases/SET, and writes ../recordings/SET<major>.tar.xz. Cases that are in the cache are not run
+again. A case may call the functions of variables.py, programs.py and cases/SET/*.py.
 """
 
 import hashlib
@@ -9,6 +10,7 @@ import itertools
 import json
 import os
 import re
+import runpy
 import sys
 import tarfile
 import warnings
@@ -24,9 +26,9 @@ HERE = Path(__file__).resolve().parent
 FORMAT = 1
 
 
-def case_texts():
+def case_texts(lists):
     """`{a|b}` stands for each choice in turn. `@1,2` in front names the versions of Paddle."""
-    for file in sorted((HERE / "cases").glob("fluid_*.txt" if MAJOR == 1 else "api_*.txt")):
+    for file in sorted(lists.glob("fluid_*.txt" if MAJOR == 1 else "api_*.txt")):
         for line in file.read_text().splitlines():
             versions, text = re.fullmatch(r"(?:@(\S+) )?(.*)", line).groups()
             if text and not text.startswith("#") and str(MAJOR) in (versions or "123"):
@@ -34,9 +36,8 @@ def case_texts():
                 yield from map("".join, itertools.product(*parts))
 
 
-def build(text):
+def build(text, names):
     """Returns the results, and whether the program trains."""
-    names = dict(vars(programs), **vars(variables))
     results = eval(text, names)
     return list(results) if isinstance(results, (list, tuple)) else [results], variables.TRAINED
 
@@ -93,8 +94,8 @@ def state(program):
     return {name: np.array(fluid.global_scope().find_var(name).get_tensor()) for name in stored}
 
 
-def record(text, folder):
-    results, trains = build(text)
+def record(text, names, folder):
+    results, trains = build(text, names)
     executor, program = fluid.Executor(paddle.fluid.CPUPlace() if MAJOR == 1 else "cpu"), None
     executor.run(fluid.default_startup_program())
     save(folder, results, trains, executor)
@@ -113,13 +114,13 @@ def record(text, folder):
         np.savez(str(folder / f"run_{number}.npz"), **arrays)
 
 
-def record_apart(text, folder):
+def record_apart(text, names, folder):
     """In a process of its own, since Paddle crashes on some empty sequences."""
     folder.mkdir(parents=True)
     child = os.fork()
     if child == 0:
         try:
-            record(text, folder)
+            record(text, names, folder)
         except Exception as error:
             print("Paddle rejects", text, " ".join(str(error).split())[-250:], flush=True)
         os._exit(0)
@@ -132,22 +133,25 @@ def anonymous(entry):
     return None if entry.name.endswith(".info") else entry
 
 
-def main(cache):
+def main(cache, name):
     warnings.simplefilter("ignore")
-    cases = {}
-    for text in case_texts():
+    lists, cases = HERE / "cases" / name, {}
+    names = dict(vars(programs), **vars(variables))
+    for file in sorted(lists.glob("*.py")):
+        names.update(runpy.run_path(str(file)))
+    for text in case_texts(lists):
         folder = cache / hashlib.sha256(text.encode()).hexdigest()[:10]
         if not folder.exists():
-            record_apart(text, folder)
+            record_apart(text, names, folder)
         if (folder / "run_0.npz").exists():
             cases[folder.name] = text
     index = {"version": FORMAT, "paddle": paddle.__version__, "cases": cases}
-    target = HERE.parent / "recordings" / f"paddle{MAJOR}"
+    target = HERE.parent / "recordings" / f"{name}{MAJOR}"
     target.with_suffix(".json").write_text(json.dumps(index, indent=0) + "\n")
     with tarfile.open(str(target) + ".tar.xz", "w:xz") as archive:
-        for name in cases:
-            archive.add(str(cache / name), name, filter=anonymous)
+        for key in cases:
+            archive.add(str(cache / key), key, filter=anonymous)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2])
