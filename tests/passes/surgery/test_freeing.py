@@ -44,6 +44,7 @@ def test_a_reshape_gets_an_open_batch():
         ("float[1,4,6] x", "y = Concat<axis = 1>(T, x)", {"T": (1, 1, 6)}),
         ("float[2,4,6] x", "y = Concat<axis = 1>(T, x)", {"T": ONES}),
         ("float[2,4,6] x", "a = Reshape(x, [8, 6]) y = Tanh(a)", {}),
+        ("float[1,6] x", "y = Slice(x, [0, 1], [1, 4])", {}),
         ("float[2,1,3] x", "y = Expand(x, [2, 4, 3])", {}),
         ("float[1,S,6] x", "y = Reshape(x, [1, -1, 2, 3])", {}),
         ("float[1,S,6] x", "s = Shape(x) a = Reshape(x, [-1, 6]) b = Softmax(a) y = Reshape(b, s)",
@@ -88,7 +89,7 @@ def test_each_row_gets_what_the_original_gave_it(inputs, body, weights):
     [
         ("float[1,6] x", "[culprit] m = ReduceMean(x) y = Sub(x, m)", {}),
         ("float[1,6] x", "[culprit] y = Softmax<axis = 0>(x)", {}),
-        ("float[1,6] x", "[culprit] y = Slice(x, [0], [1], [0])", {}),
+        ("float[2,6] x", "[culprit] y = Slice(x, [0], [1], [0])", {}),
         ("float[1,6] x", "[culprit] y = Concat<axis = 0>(x, x)", {}),
         ("float[1,6] x", "[culprit] y = Add(x, C)", {"C": (4, 6)}),
         ("float[2,6] x", "[culprit] y = Add(x, C)", {"C": (2, 6)}),

@@ -6,6 +6,7 @@ from graphopt.errors import GraphoptError
 from graphopt.ir.freed_sizes import Freed
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.rewriter import Rewriter
+from graphopt.passes.simplify.folding import fold_constant
 from graphopt.passes.simplify.functions import inline_functions
 from graphopt.passes.surgery.freeing.batch import Batch, Prevented
 from graphopt.passes.surgery.freeing.lengths import require_no_fixed_length
@@ -26,6 +27,8 @@ def free(rewriter: Rewriter, freed: list[Freed]) -> None:
         rewriter.refresh()
         try:
             if together[0].is_batch:
+                rewriter.apply([fold_constant])  # more shapes are known then
+                rewriter.refresh()
                 names = follow(Batch(rewriter, together))
             else:
                 names = require_no_fixed_length(rewriter, together)

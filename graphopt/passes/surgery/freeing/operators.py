@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterable
 from graphopt.ir import facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
-from graphopt.ir.kernels import slice_arguments
 from graphopt.ir.needs import needed_nodes
 from graphopt.passes.surgery.freeing import products, reshapes
 from graphopt.passes.surgery.freeing.batch import Batch, Place, Prevented, shape_of
 
 _Rule = Callable[[Node, Batch], Place | list[Place]]
 _RuleOfData = Callable[[Node, Batch, Place], Place]
-_TO_THE_END = 2**31 - 1
 
 
 def follow(batch: Batch) -> dict[Value, dict[int, str]]:
@@ -91,14 +89,6 @@ def _from_axis(node: Node, rank: int, opset: int) -> range:
     is_softmax = node.op in facts.SOFTMAXES
     first = node.attrs.get("axis", 1 if is_softmax and opset < 13 else -1) % rank
     return range(first, first + 1 if is_softmax and opset >= 13 else rank)
-
-
-def _sliced(node: Node, rank: int, _opset: int) -> Iterable[int] | None:
-    cuts = slice_arguments(node)
-    if cuts is None:
-        count = (node.inputs[1].shape or [rank])[0] if node.input(1) else rank
-        return facts.ints(node, "axes", tuple(range(count if isinstance(count, int) else rank)))
-    return [axis for axis, *cut in cuts if cut[0] or cut[1] < _TO_THE_END or cut[2] != 1]
 
 
 def _unless_resized(node: Node, _batch: Batch, place: Place) -> Place:
@@ -182,7 +172,7 @@ _RULES: dict[str, _Rule] = {
     "Expand": _of_data(reshapes.expand),
     "Gather": _gather,
     "Gemm": products.gemm,
-    "Slice": _along(_sliced),
+    "Slice": _of_data(reshapes.slice_),
     "Transpose": _of_data(_transpose),
     "Trilu": _along(lambda *_: [-2, -1]),
 }

@@ -5,9 +5,11 @@ import math
 from graphopt.ir import dims, facts
 from graphopt.ir.dims import Shape
 from graphopt.ir.graph import Node, Value
+from graphopt.ir.kernels import slice_arguments
 from graphopt.passes.matching import axes_of
 from graphopt.passes.surgery.freeing.batch import Batch, Place, Prevented, shape_of, with_entries
 
+_TO_THE_END = 2**63 - 1
 _FIXED = "needs a size that can't be worked out for another batch"
 
 
@@ -115,6 +117,30 @@ def _mend_target(node: Node, batch: Batch, place: Place, axis: int) -> None:
             raise Prevented(node, _FIXED)
         if entries:
             batch.set_input(node, 1, with_entries(build, target, len(shape), entries))
+
+
+def slice_(node: Node, batch: Batch, place: Place) -> Place:
+    """A cut that takes the whole of the fixed batch is to take the whole of any."""
+    shape, cuts = shape_of(node.inputs[0]), slice_arguments(node)
+    if cuts is None:
+        count = (dims.static(node.inputs[1].shape) or [len(shape)])[0] if node.input(1) else 0
+        axes = facts.ints(node, "axes", tuple(range(count)))
+        if not axes or place.axis in [axis % len(shape) for axis in axes]:
+            raise Prevented(node)
+        return place
+    own = [cut for cut in cuts if cut[0] % len(shape) == place.axis]
+    if not own:
+        return place
+    if shape_of(node.output)[place.axis] != shape[place.axis] or own[0][3] < 0:
+        raise Prevented(node)
+    whole = [(cut[0], 0, _TO_THE_END, 1) if cut in own else cut for cut in cuts]
+    axes, starts, ends, steps = zip(*whole, strict=True)
+    with batch.rewriter.edit("free_batch", node) as build:
+        stepped = None if set(steps) == {1} else steps
+        new = build.like(node, starts=starts, ends=ends, axes=axes, steps=stepped).output
+        batch.rewriter.replace(node.output, new)
+    batch.places[new] = place
+    return place
 
 
 def expand(node: Node, batch: Batch, place: Place) -> Place:
