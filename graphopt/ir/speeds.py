@@ -2,6 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class IntegerImages(NamedTuple):
+    """For images of uint8, which run with their channels last. Each is for one element."""
+
+    edge: float = 0.7  # from float or back to it, with the change of layout
+    move: float = 0.1
+    add: float = 0.2
+    multiply: float = 0.39
+    look_up: float = 0.55
+    block: int = 16  # output channels that a convolution computes together
+    multiply_add: float = 0.0115
+    depthwise_multiply_add: float = 0.07
+    tap: float = 0.2  # to start each tap of a window
+    result: float = 0.35  # to round a sum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +60,8 @@ class Speeds:
     reorder: float = 0  # an element
     convolution_activations: frozenset[str] = frozenset()  # that it applies on the way out
     fused_share: float = 1  # of the time that such an activation, or an Add, would take alone
+
+    integer_images: IntegerImages = field(default_factory=IntegerImages)
 
     def has_blocks_for(self, outputs: int, inputs: int, groups: int) -> bool:
         """Whether a convolution's channels suit the blocks. `inputs` are those of one group."""

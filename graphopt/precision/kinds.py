@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
-from graphopt.precision import products
+from graphopt.precision import convolutions, products
 from graphopt.precision.layer import Kind, Layer, Offer, Workshop
 
-KINDS: tuple[Kind, ...] = (products.KIND,)
+KINDS: tuple[Kind, ...] = (products.KIND, convolutions.KIND)
 
 
 def find_layers(model: Model) -> list[Layer]:

@@ -1,0 +1,60 @@
+"""Chooses the nodes that run in integers, so that they and their edges take the least time."""
+
+import math
+from collections.abc import Collection
+
+from graphopt.analysis.time import Estimate
+from graphopt.ir.graph import Node, Value
+from graphopt.precision.convolutions.cut import Cut
+from graphopt.precision.convolutions.roles import Role, Roles, images_of
+from graphopt.precision.convolutions.times import edge_time, float_time, integer_time
+
+_LEAST_GAIN = 3e-4  # of the network's time: a convolution that saves less is not worth its error
+
+
+def fastest_region(
+    roles: Roles, estimate: Estimate, layers: Collection[Node] | None = None
+) -> Roles:
+    """If `layers` are given, those are its convolutions."""
+    cut = Cut()
+    least = _LEAST_GAIN * sum(float_time(estimate, *each) for each in roles.items())
+    for node, role in roles.items():
+        gain = float_time(estimate, node, role) - integer_time(estimate, node, role)
+        if role is not Role.CONVOLUTION:
+            cut.prefer(node, gain - least * (role in (Role.SUM, Role.PRODUCT, Role.CURVE)))
+        elif layers is None:
+            cut.prefer(node, gain - least)
+        else:
+            cut.prefer(node, math.inf if node in layers else -math.inf)
+    for image in images_in(roles):
+        cut.bind([n if n in roles else None for n in ends_of(image)], edge_time(estimate, image))
+    # Only after a convolution are the channels last, and a MaxPool of integers is slow otherwise.
+    for node in (node for node in roles if node.op == "MaxPool"):
+        cut.require(node, _convolution_before(node, roles))
+    inside = cut.inside()
+    return {node: role for node, role in roles.items() if node in inside}
+
+
+def _convolution_before(node: Node | None, roles: Roles) -> Node | None:
+    while node in roles and node is not None and roles[node] is not Role.CONVOLUTION:
+        node = images_of(node, roles[node])[0].producer
+    return node if node in roles else None
+
+
+def gain_of(convolution: Node, region: Roles, estimate: Estimate) -> float:
+    """The time that is lost if it alone leaves the region."""
+    gain = float_time(estimate, convolution, Role.CONVOLUTION)
+    gain -= integer_time(estimate, convolution, Role.CONVOLUTION)
+    for image in (convolution.inputs[0], convolution.output):
+        others = [node in region for node in ends_of(image) if node is not convolution]
+        gain += (any(others) - (not all(others))) * edge_time(estimate, image)
+    return gain
+
+
+def images_in(roles: Roles) -> list[Value]:
+    found = (v for node, role in roles.items() for v in (*images_of(node, role), *node.outputs))
+    return list(dict.fromkeys(found))
+
+
+def ends_of(image: Value) -> list[Node | None]:
+    return [image.producer, *image.uses]

@@ -1,0 +1,81 @@
+"""Equalizes channels (arXiv 1906.04721): a weak one gets finer levels than a strong one."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphopt.ir.graph import Node, Value
+from graphopt.ir.tensor import Array
+from graphopt.precision.convolutions.images import Seen
+from graphopt.precision.convolutions.roles import (
+    Role,
+    Roles,
+    bounds_of,
+    channels_of,
+    gated_and_gate,
+    images_of,
+)
+
+_WEAKEST_CHANNEL = 0.02  # of the strongest; one that was nearly silent may not stay so
+_DEEPEST_SWISH = 0.375  # how far below 0 a HardSwish goes
+_MEAN_SQUARED_SLOPE = 0.3  # of a HardSwish
+
+
+def family_of(image: Value, region: Roles) -> tuple[list[Value], bool]:
+    """The images that no layer separates, and so share a spread; and whether they may have one."""
+    family, is_free = [image], True
+    for member in family:
+        for node in (member.producer, *member.uses):
+            if node is not None and node in region:
+                kin = _kin(node, region[node], member)
+                is_free &= kin is not None
+                family += [other for other in dict.fromkeys(kin or ()) if other not in family]
+    return family, is_free
+
+
+def equalizer(family: Sequence[Seen]) -> Array:
+    """What the channels gain, the weights that read them lose, so they are not made quite even."""
+    shares = np.max([seen.peaks / (seen.peaks.max() or 1) for seen in family], 0)
+    return _tempered(shares, min(map(_steadiness, family)))
+
+
+def swish_equalizer(seen: Seen, importance: Array) -> Array:
+    """For the input of a HardSwish, whose weak channels reach as far below 0 as its strong ones."""
+    highs, depths = np.maximum(seen.highs.max(0), 0), np.clip(-seen.lows.min(0), 0, 3) / 3
+
+    def shares(high: float) -> Array:
+        return np.asarray(np.maximum(highs / high, depths))
+
+    def noise(high: float) -> float:
+        ranges = _MEAN_SQUARED_SLOPE * (high + 3) ** 2 + (high + _DEEPEST_SWISH) ** 2
+        return float(ranges * importance @ np.square(shares(high)))
+
+    best = shares(min(np.geomspace(0.25, max(highs.max(), 1), 16), key=noise))
+    return _tempered(best / (best.max() or 1), math.sqrt(_steadiness(seen)))
+
+
+def _tempered(shares: Array, trust: float) -> Array:
+    return np.asarray(np.maximum(shares.astype(np.float64), _WEAKEST_CHANNEL) ** trust)
+
+
+def _steadiness(seen: Seen) -> float:
+    """Near 1 if each channel peaks alike in all input sets. Else new inputs will bring surprises."""
+    peaks = np.maximum(seen.highs, -seen.lows)
+    usual = float(np.median(peaks, 0).sum() / (peaks.max(0).sum() or 1))
+    return usual * (1 - 1 / (len(peaks) + 1))
+
+
+def _kin(node: Node, role: Role, image: Value) -> list[Value] | None:
+    """Those that this node ties to the image. None if it needs one step for all channels."""
+    images = [*images_of(node, role), *node.outputs]
+    if role in (Role.CONVOLUTION, Role.HARD_GATE, Role.CONCAT):
+        return None if role is not Role.CONVOLUTION and image is node.output else []
+    if role is Role.PRODUCT:
+        gated, gate = gated_and_gate(node)
+        images = [] if image is gate else [gated, node.output]
+    elif role is Role.CLAMP:
+        images *= bounds_of(node)[0] == 0
+    elif node.op in ("Sigmoid", "Split"):
+        return None
+    return images if len(set(map(channels_of, images))) == 1 else None
