@@ -10,9 +10,9 @@ from graphopt.precision.convolutions.images import Seen
 
 TOP = 255
 
-_SHARES = 0.93 ** np.arange(-2, 24)  # of the extremes that were seen, to try as the range
+_SHARES = 0.93 ** np.arange(24)  # of the extremes that were seen, to try as the range
 _CLIPPING_COUNTS = 4  # times as much as rounding, since its errors all point one way
-_HEADROOM = 0.6  # over the root of the number of input sets: new inputs go beyond those seen
+_PIXELS_AT_A_PEAK = 8
 
 
 class Grid(NamedTuple):
@@ -82,8 +82,8 @@ def best_grid(seen: Seen, spread: Array, importance: Array, wishes: Wishes) -> G
 
 def _best_range(seen: Seen, spread: Array, weights: Array) -> tuple[float, float]:
     """With the least squared error, of rounding and of clipping together."""
-    lows, below = _clipping(-seen.pixels / spread, -seen.lows / spread, seen.count, weights)
-    highs, above = _clipping(seen.pixels / spread, seen.highs / spread, seen.count, weights)
+    lows, below = _clipping(-seen.pixels / spread, -seen.lows / spread, seen.total, weights)
+    highs, above = _clipping(seen.pixels / spread, seen.highs / spread, seen.total, weights)
     rounded = (seen.pixels != 0).mean(0) @ weights
     rounding = np.square((lows[:, None] + highs) / TOP) / 12 * rounded
     errors = rounding + _CLIPPING_COUNTS * (below[:, None] + above)
@@ -94,11 +94,10 @@ def _best_range(seen: Seen, spread: Array, weights: Array) -> tuple[float, float
 def _clipping(pixels: Array, peaks: Array, count: int, weights: Array) -> tuple[Array, Array]:
     """Upper ends to try, and the error of each. The peaks show what the few pixels may miss."""
     ends = max(peaks.max(), 0) * _SHARES
-    likely = peaks * (1 + _HEADROOM / math.sqrt(len(peaks)))
 
     def beyond(numbers: Array) -> Array:
         rows, channels = np.nonzero(numbers > ends[-1])
         excess = np.maximum(numbers[rows, channels] - ends[:, None], 0)
         return np.asarray(np.square(excess) @ weights[channels])
 
-    return ends, np.maximum(beyond(pixels) / len(pixels), beyond(likely) / count)
+    return ends, np.maximum(beyond(pixels) / len(pixels), beyond(peaks) * _PIXELS_AT_A_PEAK / count)

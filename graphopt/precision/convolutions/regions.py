@@ -9,7 +9,7 @@ from graphopt.precision.convolutions.cut import Cut
 from graphopt.precision.convolutions.roles import Role, Roles, images_of
 from graphopt.precision.convolutions.times import edge_time, float_time, integer_time
 
-_LEAST_GAIN = 3e-4  # of the network's time: a convolution that saves less is not worth its error
+_LEAST_GAIN = 1e-3  # of the network's time: a convolution that saves less is not worth its error
 
 
 def fastest_region(
@@ -56,5 +56,6 @@ def images_in(roles: Roles) -> list[Value]:
     return list(dict.fromkeys(found))
 
 
-def ends_of(image: Value) -> list[Node | None]:
-    return [image.producer, *image.uses]
+def ends_of(image: Value) -> list[Node]:
+    """The graph's sink stands in for the maker of an input."""
+    return [image.producer or image.graph.sink, *image.uses]

@@ -218,7 +218,7 @@ def _selection(spell: Spelling, node: Node, x: Levels) -> Results:
 
 
 def _repetition(spell: Spelling, node: Node, x: Levels) -> Results:
-    """Integer images are run with their channels last, where a Tile copies whole pixels and rows."""
+    """Integer images run with their channels last, where a Tile copies whole pixels and rows."""
     build, (*_, down, across) = spell.build, resizes.repeats(node) or (1, 1)
     pixels = build.Transpose(x.value, perm=[0, 2, 3, 1])
     shape = build.Mul(build.Shape(pixels), build.ints([1, down, across, 1]))

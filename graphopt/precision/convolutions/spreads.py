@@ -60,8 +60,8 @@ def _tempered(shares: Array, trust: float) -> Array:
 
 
 def _steadiness(seen: Seen) -> float:
-    """Near 1 if each channel peaks alike in all input sets. Else new inputs will bring surprises."""
-    peaks = np.maximum(seen.highs, -seen.lows)
+    """Near 1 if each channel peaks alike in all input sets. If not, new ones will surprise."""
+    peaks = np.maximum(seen.highs, -seen.lows)[:-1]
     usual = float(np.median(peaks, 0).sum() / (peaks.max(0).sum() or 1))
     return usual * (1 - 1 / (len(peaks) + 1))
 
@@ -73,7 +73,9 @@ def _kin(node: Node, role: Role, image: Value) -> list[Value] | None:
         return None if role is not Role.CONVOLUTION and image is node.output else []
     if role is Role.PRODUCT:
         gated, gate = gated_and_gate(node)
-        images = [] if image is gate else [gated, node.output]
+        if image is gate:  # its spread goes into the result's, which only weights can take up
+            return [] if all(user.op == "Conv" for user in node.output.uses) else None
+        images = [gated, node.output]
     elif role is Role.CLAMP:
         images *= bounds_of(node)[0] == 0
     elif node.op in ("Sigmoid", "Split"):

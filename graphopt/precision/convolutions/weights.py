@@ -35,7 +35,7 @@ class Filters(NamedTuple):
 
     def sums(self, terms: Array, factors: Array) -> Array:
         """For each output channel, the sum of its terms, each times its input channel's factor."""
-        return np.einsum("goit,gi->go", terms, self.by_input(factors)[:, 0, :, 0]).ravel()
+        return np.ravel(np.einsum("goit,gi->go", terms, self.by_input(factors)[:, 0, :, 0]))
 
 
 class Rounded(NamedTuple):
