@@ -5,13 +5,24 @@ from collections.abc import Sequence
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.precision import convolutions, products
-from graphopt.precision.layer import Kind, Layer, Offer, Workshop
+from graphopt.precision.layer import Kind, Layer, Offer, Study, Workshop
 
 KINDS: tuple[Kind, ...] = (products.KIND, convolutions.KIND)
 
 
 def find_layers(model: Model) -> list[Layer]:
     return [layer for kind in KINDS for layer in kind.find(model)]
+
+
+def settle_offers(
+    model: Model, studies: Sequence[Study], offers: Sequence[Offer], shop: Workshop
+) -> list[Offer]:
+    """One study and one offer for each of `find_layers`."""
+    pairs, settled = zip(studies, offers, strict=True), []
+    for kind in KINDS:
+        chosen = [(layer, *next(pairs)) for layer in kind.find(model)]
+        settled += kind.settle(chosen, shop) if kind.settle else [offer for *_, offer in chosen]
+    return settled
 
 
 def apply_offers(rewriter: Rewriter, offers: Sequence[Offer], shop: Workshop) -> None:

@@ -86,3 +86,5 @@ class Kind(NamedTuple):
 
     find: Callable[[Model], Sequence[Layer]]
     apply: Callable[[Rewriter, Sequence[tuple[Any, Any]], Workshop], None]
+    # For forms that pay only together: what each layer takes, given the offer chosen for it alone.
+    settle: Callable[[Sequence[tuple[Any, Study, Offer]], Workshop], list[Offer]] | None = None

@@ -13,7 +13,7 @@ from graphopt.io.packing import pack
 from graphopt.ir.rewriter import Rewriter
 from graphopt.precision.examples import Examples
 from graphopt.precision.floor import Floor
-from graphopt.precision.kinds import apply_offers, find_layers
+from graphopt.precision.kinds import apply_offers, find_layers, settle_offers
 from graphopt.precision.ladder import Ladder, Rung
 from graphopt.precision.layer import Offer, Workshop
 from graphopt.precision.remote import FAILURES
@@ -69,7 +69,7 @@ class Quantizer:
 
     @property
     def offers(self) -> list[Offer]:
-        return self.ladder.offers(self.height)
+        return self._offers_at(self.height)
 
     def choose(self) -> None:
         if self.floor is None:
@@ -88,6 +88,9 @@ class Quantizer:
 
     def apply(self, rewriter: Rewriter) -> None:
         apply_offers(rewriter, self.offers, self.shop)
+
+    def _offers_at(self, height: int) -> list[Offer]:
+        return settle_offers(self.model, self.studies, self.ladder.offers(height), self.shop)
 
     def _workloads(self, rewriter: Rewriter) -> tuple[list[int], list[Estimate]]:
         """The lightest set and the median one: a decoder's step is unlike its prompt."""
@@ -156,7 +159,7 @@ class Quantizer:
     def _candidate(self, height: int) -> Openable:
         self.request.progress("round the weights")
         rewriter = self.request.open_copy()
-        apply_offers(rewriter, self.ladder.offers(height), self.shop)
+        apply_offers(rewriter, self._offers_at(height), self.shop)
         return pack(rewriter.model).openable
 
     def _is_slower(self) -> bool:

@@ -41,6 +41,8 @@ def watch_of(image: Value) -> Watch:
 
 def seen_of(image: Value, shop: Workshop) -> Seen | None:
     """None if it was not watched, was always empty, or held a number that is not finite."""
+    if image.graph.parent is not None:
+        return None
     watch = watch_of(image)
     return shop.store.once(watch, lambda: _merged(shop.seen(watch)))
 

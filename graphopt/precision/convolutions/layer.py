@@ -5,19 +5,15 @@ from enum import Enum
 
 import numpy as np
 
-from graphopt.ir import dtypes
-from graphopt.ir.builder import Builder
-from graphopt.ir.graph import Model, Node, Value
-from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.graph import Model, Node
 from graphopt.ir.tensor import Array
 from graphopt.precision.convolutions.images import Seen, seen_of, watch_of
 from graphopt.precision.convolutions.ranges import Ranges, calibrated
 from graphopt.precision.convolutions.regions import fastest_region, gain_of, images_in
-from graphopt.precision.convolutions.roles import Roles, channels_of, find_roles, has_own_weights
-from graphopt.precision.convolutions.spelling import Spelling
+from graphopt.precision.convolutions.roles import channels_of, find_roles, has_own_weights
+from graphopt.precision.convolutions.spelling import by_channel
 from graphopt.precision.convolutions.weights import (
     Filters,
-    corrected_bias,
     for_integers,
     for_storage,
 )
@@ -66,40 +62,28 @@ class Convolution(Layer):
         offers = [Offer("float", None, times, 4 * size, keeps_kernel=True)]
         if not all(np.isfinite(each).all() for each in filters):
             return Study(offers, [])
-        given, results = _seen(node.inputs[0], shop), _seen(node.output, shop)
-        errors: dict[Form, Array] = {}
-        if size >= _LEAST_STORED:
-            errors[Form.STORED] = _error(node, filters, _as_stored(filters), given)
-        ranges = self.network.fastest(shop)
-        if node in ranges.region:
-            errors[Form.INTEGERS] = self._integer_error(filters, ranges)
-        power = float(_error(node, filters, 0 * filters.weight, given).mean())
-        power = (power if results is None else float(results.square.mean())) + _TINY
-        for form, error in errors.items():
-            gains = (
-                gain_of(node, ranges.region, each) if form is Form.INTEGERS else 0
-                for each in shop.workloads
-            )
-            taken = tuple(time - gain for time, gain in zip(times, gains, strict=True))
-            stored = size + 4 * len(filters.bias)
-            offers.append(
-                Offer(
-                    form.value,
-                    form,
-                    taken,
-                    stored,
-                    (float(error.mean()) / power,),
-                    form is Form.STORED,
-                )
-            )
-        if not errors or results is None:
-            return Study(offers, [Port({})] * bool(errors))
-        # The noise that ranks this layer falls on the channels as its errors do.
-        error = [*errors.values()][-1] + _TINY
-        sizes = np.sqrt(error / error.mean() * power).reshape(
-            -1, *[1] * ((node.output.rank or 0) - 2)
+        given, results = seen_of(node.inputs[0], shop), seen_of(node.output, shop)
+        powers = (
+            _error(node, filters, 0 * filters.weight, given) if results is None else results.square
         )
-        return Study(offers, [Port({node.output.name: sizes})])
+        power, error = float(powers.mean()) + _TINY, None
+
+        def offer(form: Form, taken: tuple[float, ...], error: Array) -> Offer:
+            nbytes, relative = size + 4 * len(filters.bias), float(error.mean()) / power
+            return Offer(form.value, form, taken, nbytes, (relative,), form is Form.STORED)
+
+        if size >= _LEAST_STORED:
+            error = _error(node, filters, _as_stored(filters), given)
+            offers.append(offer(Form.STORED, times, error))
+        if node in (ranges := self.network.fastest(shop)).region:
+            error = self._integer_error(filters, ranges)
+            taken = (each.of(node) - gain_of(node, ranges.region, each) for each in shop.workloads)
+            offers.append(offer(Form.INTEGERS, tuple(taken), error))
+        if error is None or results is None:
+            return Study(offers, [] if error is None else [Port({})])
+        # The noise that ranks this layer falls on the channels as its errors do.
+        sizes = np.sqrt((error + _TINY) / (error.mean() + _TINY) * power)
+        return Study(offers, [Port({node.output.name: by_channel(sizes, node.output)})])
 
     def _integer_error(self, filters: Filters, ranges: Ranges) -> Array:
         """Of each channel: from rounding the weights, the input and the result."""
@@ -116,10 +100,6 @@ class Convolution(Layer):
 def _as_stored(filters: Filters) -> Array:
     rounded, columns = for_storage(filters)
     return np.asarray(rounded.widened() * columns)
-
-
-def _seen(image: Value, shop: Workshop) -> Seen | None:
-    return seen_of(image, shop) if image.graph.parent is None else None
 
 
 def _error(node: Node, filters: Filters, widened: Array, given: Seen | None) -> Array:
@@ -143,6 +123,14 @@ def find_layers(model: Model) -> list[Convolution]:
     return [Convolution(node, network, node is nodes[0]) for node in nodes]
 
 
+def settle(chosen: Sequence[tuple[Convolution, Study, Offer]], shop: Workshop) -> list[Offer]:
+    """A layer leaves integers too if it gains nothing once its neighbours were widened."""
+    allowed = {layer.node for layer, _, offer in chosen if offer.form is Form.INTEGERS}
+    roles = calibrated(chosen[0][0].network.roles, shop) if allowed else {}
+    idle = allowed.difference(fastest_region(roles, shop.workloads[-1], allowed))
+    return [study.offers[-2] if layer.node in idle else offer for layer, study, offer in chosen]
+
+
 def _is_layer(node: Node) -> bool:
     if node.op not in ("Conv", "ConvTranspose") or not has_own_weights(node):
         return False
@@ -153,65 +141,3 @@ def _is_layer(node: Node) -> bool:
         and groups > 0
         and weight.shape[0] % groups == 0
     )
-
-
-def apply_forms(
-    rewriter: Rewriter, chosen: Sequence[tuple[Convolution, Form | None]], shop: Workshop
-) -> None:
-    if in_integers := {layer.node for layer, form in chosen if form is Form.INTEGERS}:
-        roles = calibrated(find_roles(rewriter.model), shop)
-        _write_region(rewriter, fastest_region(roles, shop.workloads[-1], in_integers), shop)
-    widened: dict[tuple[Value, int], Value] = {}
-    for node in (layer.node for layer, form in chosen if form is Form.STORED):
-        with rewriter.edit("store_in_eight_bits", node) as build:
-            rewriter.set_inputs(node, [node.inputs[0], *_stored(node, build, shop, widened)])
-
-
-def _stored(
-    node: Node, build: Builder, shop: Workshop, widened: dict[tuple[Value, int], Value]
-) -> list[Value]:
-    """A runtime computes the weight once, as it loads the model."""
-    filters, weight, bias = Filters.of(node), node.inputs[1], node.inputs[2:]
-    (rounded, columns), given = for_storage(filters), _seen(node.inputs[0], shop)
-    assert weight.tensor is not None
-    if (key := (weight, id(node.graph))) not in widened:
-        shape = weight.tensor.shape
-        levels = build.constant(rounded.levels.reshape(shape), name=weight.name)
-        taps = [1] * (len(shape) - 2)
-        numbers = build.Mul(
-            build.Cast(levels, to=dtypes.FLOAT), rounded.scales.reshape(-1, 1, *taps)
-        )
-        widened[key] = build.Mul(numbers, columns.reshape(1, -1, *taps))
-    if node.op == "Conv" and given is not None:
-        bias = [
-            build.constant(
-                corrected_bias(filters, rounded.widened() * columns, given),
-                name=f"{weight.name}.bias",
-            )
-        ]
-    return [widened[key], *bias]
-
-
-def _write_region(rewriter: Rewriter, region: Roles, shop: Workshop) -> None:
-    with rewriter.edit("compute_in_integers", next(iter(region))) as build:
-        spell = Spelling(build, Ranges(region, shop))
-        for node, role in region.items():
-            spell.add(node, role)
-        spelled = {image.producer for image in spell.made}
-        for image, levels in spell.made.items():
-            if users := [user for user in image.uses if user not in spelled]:
-                build.position = image.producer.position if image.producer else 0
-                is_apart = any(_lies_between(user, spell) for user in users)
-                rewriter.replace(image, spell.floats(levels, is_apart))
-    # Rules that look at one node would take apart what the runtime makes one kernel of.
-    for node in build.nodes:
-        if node.alive and node.op in ("QuantizeLinear", "DequantizeLinear", "Transpose"):
-            node.output.pinned = node.inputs[0].pinned = True
-
-
-def _lies_between(node: Node, spell: Spelling) -> bool:
-    """onnxruntime rounds the weights of a layer whose input and result are both quantized."""
-    if node.op not in ("Conv", "ConvTranspose"):
-        return False
-    after = [user.output for user in node.output.uses if user.op in ("Relu", "Clip")]
-    return any(image in spell.entered for image in (node.output, *after))

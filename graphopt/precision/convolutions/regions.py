@@ -13,19 +13,22 @@ _LEAST_GAIN = 1e-3  # of the network's time: a convolution that saves less is no
 
 
 def fastest_region(
-    roles: Roles, estimate: Estimate, layers: Collection[Node] | None = None
+    roles: Roles,
+    estimate: Estimate,
+    allowed: Collection[Node] | None = None,
+    required: Collection[Node] = (),
 ) -> Roles:
-    """If `layers` are given, those are its convolutions."""
+    """`allowed` and `required` are convolutions. By default all are allowed."""
     cut = Cut()
     least = _LEAST_GAIN * sum(float_time(estimate, *each) for each in roles.items())
     for node, role in roles.items():
         gain = float_time(estimate, node, role) - integer_time(estimate, node, role)
         if role is not Role.CONVOLUTION:
             cut.prefer(node, gain - least * (role in (Role.SUM, Role.PRODUCT, Role.CURVE)))
-        elif layers is None:
-            cut.prefer(node, gain - least)
+        elif node in required:
+            cut.prefer(node, math.inf)
         else:
-            cut.prefer(node, math.inf if node in layers else -math.inf)
+            cut.prefer(node, gain - least if allowed is None or node in allowed else -math.inf)
     for image in images_in(roles):
         cut.bind([n if n in roles else None for n in ends_of(image)], edge_time(estimate, image))
     # Only after a convolution are the channels last, and a MaxPool of integers is slow otherwise.
