@@ -19,6 +19,7 @@ class _Key(NamedTuple):
     shapes_result: bool = False  # so `check --optimized` must know it too
     opposites: tuple[str, ...] = ()  # other flags that override it
     choices: tuple[str, ...] = ()
+    also_for: tuple[str, ...] = ()  # other commands
 
 
 _KEYS = {
@@ -26,7 +27,7 @@ _KEYS = {
     "skip": _Key("optimize", (list,), shapes_result=True, opposites=("--passes",)),
     "opset": _Key("optimize", (int,), shapes_result=True),
     "dtype": _Key("optimize", (str,), shapes_result=True),
-    "target": _Key("optimize", (str,), shapes_result=True),
+    "target": _Key("optimize", (str,), shapes_result=True, also_for=("check", "bench")),
     "keep": _Key("optimize", (str,), opposites=("--keep",)),
     "keep-output": _Key("optimize", (str,)),
     "time-limit": _Key("optimize", (int, float)),
@@ -56,13 +57,14 @@ _TYPE_NAMES = {
 
 def defaults(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     """For the parameters of a command that was given these arguments."""
-    if not any(key.command == command for key in _KEYS.values()):
+    own = {name for name, key in _KEYS.items() if command in (key.command, *key.also_for)}
+    if not own:
         return {}
     flags = {argument.partition("=")[0] for argument in arguments if argument}
     chosen = {
         name.replace("-", "_"): _as_flag(_KEYS[name], value)
         for name, value in _read().items()
-        if _KEYS[name].command == command and flags.isdisjoint(_KEYS[name].opposites)
+        if name in own and flags.isdisjoint(_KEYS[name].opposites)
     }
     in_hook = any(name in os.environ for name in _SET_IN_HOOKS)
     if _names_code(chosen.get("keep", "")) and in_hook and "--trust-settings" not in flags:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import dtypes, facts
+from graphopt.ir.forms import Form
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Value
 from graphopt.ir.shapes import Analysis
 from graphopt.ir.size_budget import Budget, freed_by
@@ -33,7 +34,8 @@ class Builder:
     ) -> None:
         self.model, self.graph, self.target = model, graph, target
         self.analysis = analysis or Analysis(model)
-        self.budget = Budget(model, target.is_chosen)
+        self.budget = Budget(model, target.is_chosen, not target.computes_constants)
+        self.loaders: Sequence[Target] = ()  # no rule may make a node that one would not take
         self.opset = model.opset
         self.position = 0
         self.nodes: list[Node] = []
@@ -105,6 +107,10 @@ class Builder:
         self.graph.initializers[value] = None
         self.constants.append(value)
         return value
+
+    def may_make(self, form: Form) -> bool:
+        """For a rule that has another spelling at hand. The rewriter asks for all the others."""
+        return not any(form in each.missing_forms for each in self.loaders)
 
     def ints(self, numbers: Any) -> Value:
         return self.constant(numbers, dtypes.INT64)

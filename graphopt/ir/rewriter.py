@@ -8,6 +8,7 @@ from itertools import count
 
 from graphopt.ir.builder import Builder
 from graphopt.ir.contest import Contest, Referee
+from graphopt.ir.forms import Form
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Value
 from graphopt.ir.log import Edit, Log, NodeRecord
 from graphopt.ir.rules import Replacement, Rule
@@ -97,6 +98,13 @@ class Rewriter:
                     turn = _LAST if other.is_wide else other.position
                     heapq.heappush(work, (turn, next(serial), other))
 
+    def keep_loadable_in(self, loaders: Sequence[Target]) -> None:
+        self._build.loaders = loaders
+
+    def obstacles(self, node: Node) -> list[Form]:
+        build = self._build
+        return [form for each in build.loaders for form in each.obstacles(node, build.opset)]
+
     def protect(self, weight: Value) -> None:
         weight.protected = self.protects = True
 
@@ -170,7 +178,7 @@ class Rewriter:
         self._loose += values
 
     def _attempt(self, rule: Rule, node: Node) -> bool:
-        if node.suspect or node.is_unused:
+        if node.suspect or node.is_unused or (rule.is_repair and not self.obstacles(node)):
             return False
         build = self._builder_at(node)
         result = rule.rewrite(node, build)
@@ -209,6 +217,10 @@ class Rewriter:
         build, results = self._build, set(pairs.values())
         if rule.if_faster:
             build.drop_unneeded(results)
+        if rule.is_repair:
+            return 0
+        if build.loaders and self._adds_obstacle(pairs):
+            return None
         kept = [value for value in build.constants if value.uses or value in results]
         added = sum(value.tensor.nbytes for value in kept if value.tensor is not None)
         if not rule.if_faster:
@@ -217,6 +229,15 @@ class Rewriter:
         old = freed_by(pairs, results, math.inf)[0]
         contest = Contest(rule.name, _anchor_name(node), old, build.nodes, pairs)
         return growth if growth is not None and self.referee.prefers_new(contest) else None
+
+    def _adds_obstacle(self, pairs: Mapping[Value, Value]) -> bool:
+        def kinds(nodes: Iterable[Node]) -> set[tuple[str, Form]]:
+            found = ((node.op, form) for node in nodes for form in self.obstacles(node))
+            return {("" if form.ops else op, form) for op, form in found if not form.is_wording}
+
+        results = set(pairs.values())
+        new = kinds(n for n in self._build.nodes if not n.is_unused or results & {*n.outputs})
+        return bool(new) and not new <= kinds(freed_by(pairs, results)[0])
 
     def _is_change(self, old: Value, new: Value) -> bool:
         if old is new or not old.uses:

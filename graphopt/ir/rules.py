@@ -19,6 +19,7 @@ class Rule:
     rewrite: Rewrite
     since: int = 0  # the opset that its result needs
     if_faster: bool = False
+    is_repair: bool = False  # for a node that a runtime would not take, whatever it costs
 
 
 def rule(*ops: str, since: int = 0, if_faster: bool = False) -> Callable[[Rewrite], Rule]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 
 from graphopt.ir.graph import ABSENT, Model, Node, Value
 
@@ -12,6 +12,7 @@ _PER_NAME = 12  # bytes around it, with its share of the operator or the tensor'
 _SLACK_FOR_TARGET = 256  # a fused operator may need several views around it
 _EDIT_SHARE = 1 / 2048  # of the weights, for one edit
 _TOTAL_SHARE, _TOTAL_SLACK = 0.015, 3072  # for all edits; the contract allows 2% and 4 KiB
+_LARGEST_FOLD = 256 << 20  # for a runtime that computes no constants
 _SHARE_FOR_TARGET = 0.08  # more, for edits that save time; the contract allows 10% in all
 
 
@@ -44,8 +45,8 @@ def freed_by(
 class Budget:
     """Keeps the file from growing. The limit per edit is what binds, and a rerun has the same."""
 
-    def __init__(self, model: Model, has_target: bool = False) -> None:
-        self.model, self.has_target = model, has_target
+    def __init__(self, model: Model, has_target: bool = False, must_fold: bool = False) -> None:
+        self.model, self.has_target, self.must_fold = model, has_target, must_fold
         self.left_for_speed = 0
         self.per_edit = _SLACK
         self.left: int | None = None
@@ -60,9 +61,11 @@ class Budget:
                 size += _wiring(self.model.walk())
                 self.left_for_speed = int(size * _SHARE_FOR_TARGET)
 
-    def growth(self, added: int, replaced: Iterable[Value]) -> int | None:
+    def growth(self, added: int, replaced: Collection[Value]) -> int | None:
         """By how much `added` bytes of constants would grow the file; None if by too much."""
         if added <= _SLACK // 2:
+            return 0
+        if self.must_fold and added <= _LARGEST_FOLD and all(map(_is_foldable, replaced)):
             return 0
         growth = _growth(added, *freed_by(replaced))
         return growth if self._affords(growth) else None
@@ -86,6 +89,11 @@ class Budget:
 
     def _affords(self, growth: int) -> bool:
         return growth <= min(self.per_edit, self.left or 0)
+
+
+def _is_foldable(value: Value) -> bool:
+    inputs = value.producer.inputs if value.producer else ()
+    return all(each.tensor is not None or each is ABSENT for each in inputs)
 
 
 def _wiring(nodes: Iterable[Node]) -> int:

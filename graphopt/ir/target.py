@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from graphopt.ir import forms
+from graphopt.ir.forms import Form
+from graphopt.ir.graph import Node
 from graphopt.ir.speeds import Speeds
 
 
@@ -28,6 +31,7 @@ class Quirk(Enum):
     OPEN_END_RUNS_BACKWARD = auto()  # a Slice that steps back to INT_MAX, and should be empty
     ATTENTION_ZEROES_MASKED_ROWS = auto()  # where the spelled-out form gives a mean, or NaN
     INTERPOLATES_IMAGES_ONLY = auto()  # a linear or cubic Resize takes no other axes
+    MISHANDLES_EMPTY_INPUTS = auto()  # some kernels crash on them, or leave a result unwritten
 
 
 class SlowCase(Enum):
@@ -45,6 +49,12 @@ class Target:
     name: str = "the runtime"
     version: str = ""
     newest_opset: int = 2**31
+    newest_ir: int = 2**31
+    newest_of_domain: Mapping[str, int] = field(default_factory=dict)
+    opset_of_its_day: int = 2**31  # it takes a later one unchecked, but was not written for it
+    missing_operators: frozenset[str] = frozenset()
+    missing_forms: tuple[Form, ...] = ()
+    computes_constants: bool = True  # if not, a node with constant inputs alone must be folded
     # From these opsets on it has no kernel for these operators. It refuses the whole model,
     # or runs onnx's definition of the operator, which is slower and may answer differently.
     kernels_end: Mapping[str, int] = field(default_factory=dict)
@@ -56,6 +66,7 @@ class Target:
     crashes_on_empty_batch: frozenset[str] = frozenset()
     crashes_on_empty_image: frozenset[str] = frozenset()
     fusions: frozenset[Fusion] = frozenset()
+    worth_an_opset: Mapping[str, int] = field(default_factory=dict)  # operators, and their first
     quirks: frozenset[Quirk] = frozenset()
     slow_cases: Mapping[SlowCase, int] = field(default_factory=dict)  # in copies of the result
     speeds: Speeds = field(default_factory=Speeds)
@@ -69,7 +80,15 @@ class Target:
         return self.is_chosen and op in self.own_operators
 
     def has_kernel(self, op: str, dtype: int) -> bool:
-        return op not in self.kernel_types or dtype in self.kernel_types[op]
+        takes_type = op not in self.kernel_types or dtype in self.kernel_types[op]
+        return takes_type and op not in self.missing_operators
+
+    def obstacles(self, node: Node, opset: int) -> list[Form]:
+        """Why it would refuse this node, or answer wrongly."""
+        if node.op in self.missing_operators:
+            return [forms.ANY]
+        fitting = (form for form in self.missing_forms if node.op in form.ops and not node.suspect)
+        return [form for form in fitting if form.applies(node, opset)]
 
     def runs(self, op: str, opset: int) -> bool:
         """Whether its kernel of this operator still serves in this opset."""

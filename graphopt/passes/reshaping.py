@@ -1,6 +1,6 @@
 """Gives a value another shape with one node and no shape arithmetic, where that can be done."""
 
-from graphopt.ir import dims, facts
+from graphopt.ir import dims, facts, forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.dims import Shape
 from graphopt.ir.graph import Node, Value
@@ -31,7 +31,8 @@ def reshaped(build: Builder, value: Value, shape: Shape | None) -> Value | None:
     if source == shape:
         return value
     if source is not None:
-        if (axes := _extra_ones(shape, source)) is not None:
+        axes = _extra_ones(shape, source)
+        if axes is not None and (len(axes) < 2 or build.may_make(forms.SEVERAL_NEW_AXES)):
             return build.Unsqueeze(value, axes=axes)
         if (axes := _extra_ones(source, shape)) is not None:
             return build.Squeeze(value, axes=axes)

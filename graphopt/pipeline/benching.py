@@ -10,7 +10,9 @@ from graphopt.pipeline.real_inputs import RealInputs
 from graphopt.pipeline.running import Progress
 from graphopt.pipeline.slips import as_meant
 from graphopt.pipeline.verifying import subject_of
+from graphopt.runtimes import installed_runtime
 from graphopt.sources import diagnose
+from graphopt.targets import target_for
 from graphopt.tuning.bench import Facts, bench
 from graphopt.verification import Subject
 
@@ -18,13 +20,14 @@ from graphopt.verification import Subject
 def bench_files(
     paths: Sequence[Path], options: Options, threads: int, seconds: float, progress: Progress
 ) -> Facts:
+    runtime = installed_runtime(target_for(options), "bench")
     options, subjects = as_meant(options), [(str(path), _subject(path)) for path in paths]
     model = subjects[0][1].model
     with about(paths[0]):
         _require_fitting_pins(subjects[0][1], options)
         feeds = RealInputs(model, options).first()
     with using_custom_ops(options.custom_ops):
-        return bench(subjects, feeds, options.input_shapes, threads, seconds, progress)
+        return bench(runtime, subjects, feeds, options.input_shapes, threads, seconds, progress)
 
 
 def _subject(path: Path) -> Subject:

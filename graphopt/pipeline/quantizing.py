@@ -27,6 +27,7 @@ from graphopt.precision.products.layer import BLOCK_KERNEL, INT4_OPSET, INTEGER_
 from graphopt.precision.quantizer import Quantizer, Request
 from graphopt.precision.remote import FAILURES
 from graphopt.precision.store import Store
+from graphopt.runtimes import RUNTIMES, OrtSession
 from graphopt.sources import Source, read_model
 from graphopt.targets import target_for
 from graphopt.verification import Verification, Verifier
@@ -104,7 +105,10 @@ class Quantizing:
         request = Request(self.bits, open_copy, store, self.deadline, self.progress)
         if not self.inputs:
             return Quantizer(request, None)
-        examples = Examples(self.inputs, self.output, store, self.progress)
+        verdict = draft.verification
+        ran_there = verdict.status == "verified" and self.target.name in verdict.runtime
+        runtime = RUNTIMES[self.target.name] if ran_there else OrtSession
+        examples = Examples(self.inputs, self.output, store, self.progress, runtime)
         output = _output_named(draft.staged.model, self.output)
         return Quantizer(request, examples, lambda: Floor(self.keep, examples, output))
 
@@ -118,7 +122,9 @@ class Quantizing:
         model, log = read_model(draft.staged.path), replace(draft.log, edits=[*draft.log.edits])
         model.weight_files = draft.staged.model.weight_files
         options = replace(self.float_options, tune=False)
-        transform(model, options, log, self.progress, stages=narrowing_stages(narrow))
+        said = transform(model, options, log, self.progress, stages=narrowing_stages(narrow))
+        warnings = list(dict.fromkeys((*draft.remarks.warnings, *said.warnings)))
+        draft = draft._replace(remarks=replace(draft.remarks, warnings=warnings))
         self.progress("write")
         return draft._replace(staged=files.enter_context(stage(model)), log=log)
 

@@ -8,6 +8,7 @@ from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.raw_inputs import raw_inputs
 from graphopt.options import QUANTIZED_BITS, Options, one_by_one
+from graphopt.targets import target_for
 
 # How frameworks print a size that is open. As a name, it would tie all such sizes together.
 _OPEN = ("none", "null", "nil", "nan", "unknown", "unk", "dynamic", "dyn", "any", "_")
@@ -16,6 +17,7 @@ _TYPES = ("fp32", "fp16", *QUANTIZED_BITS)
 
 def as_meant(options: Options) -> Options:
     """Raises GraphoptError where going on would pass off a wrong result as the one asked for."""
+    target_for(options)
     if options.expect and not options.verify:
         raise GraphoptError("--expect can't be checked with verification off")
     if options.dtype not in (None, *_TYPES):

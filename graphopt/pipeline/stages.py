@@ -12,6 +12,7 @@ from graphopt.options import Options
 from graphopt.passes import (
     Pass,
     Remarks,
+    fit_target,
     fuse,
     lookup_tables,
     lower_cond,
@@ -63,6 +64,13 @@ _SURGERY = (
 )
 _RENAME = Once("surgery", surgery.rename, needs_shapes=False)
 REHEARSAL = (*_SURGERY, _RENAME)  # finds what is wrong with these options, before any long work
+_CHOOSE_LOADERS = Once(fit_target.NAME, fit_target.choose_loaders)
+_REPAIR = Once(fit_target.NAME, fit_target.repair)
+_MAKE_LOADABLE = (
+    _REPAIR,
+    Once("opset", opset.lower_ir_version),
+    Once(fit_target.NAME, fit_target.lower_versions, fit_target.remarks),
+)
 
 PIPELINE = (
     *_SURGERY,
@@ -70,17 +78,21 @@ PIPELINE = (
     Once("lookup-tables", lookup_tables.protect_marked),
     Once("specialize", variable_format.change_layouts),
     Once("opset", opset.convert, opset.remarks),
+    Once(fit_target.NAME, fit_target.lower_opset),
+    _CHOOSE_LOADERS,
     Once(runtime_fusions.NAME, runtime_fusions.keep_patterns),
     Rounds(),
     Once(runtime_fusions.NAME, runtime_fusions.raise_opset),
     Once("lower-cond", lower_cond.lower_rowwise),
     Once("as-step", momentum_inputs.as_step),
+    _REPAIR,
     Rounds(),
     Once("tune", lambda rewriter, _options: rewriter.referee.look_at(rewriter.model)),
     Rounds(with_late_passes=True),
     Once("dtype", half.convert),
+    _REPAIR,
     Rounds(with_late_passes=True),
-    Once("opset", opset.lower_ir_version),
+    *_MAKE_LOADABLE,
     _RENAME,
     Once("surgery", surgery.ready_weights, needs_shapes=False),
 )
@@ -90,7 +102,7 @@ Stage = Once | Rounds
 
 def narrowing_stages(narrow: Callable[[Rewriter, Options], None]) -> tuple[Stage, ...]:
     """What follows once the float result is verified, and a search has chosen the layers' forms."""
-    return Once("dtype", narrow), Rounds(), Once("opset", opset.lower_ir_version)
+    return Once("dtype", narrow), _CHOOSE_LOADERS, Rounds(), *_MAKE_LOADABLE
 
 
 @cache

@@ -41,6 +41,7 @@ def verifier_for(source: Source, options: Options, interior: bool = True) -> Ver
 
 
 def policy_for(options: Options, interior: bool = True) -> Policy:
+    target = target_for(options)
     return Policy(
         timeout=options.verify_timeout,
         compares_interior=interior and not options.dtype,
@@ -52,7 +53,8 @@ def policy_for(options: Options, interior: bool = True) -> Policy:
         raw_inputs=raw_inputs(options),
         layouts={**options.input_layouts, **options.output_layouts},
         names_are_sizes=options.trust_dim_names,
-        may_refuse_odd_inputs=target_for(options).refusals_accepted,
+        may_refuse_odd_inputs=target.refusals_accepted,
+        target=(target.name, target.version) if target.is_chosen else None,
         half_precision=options.dtype is not None,
         rounds_halves=options.dtype == "fp16",
         is_step=options.as_step,

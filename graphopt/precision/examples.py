@@ -13,7 +13,7 @@ from graphopt.precision.layer import Watch
 from graphopt.precision.quality import Quality, judge
 from graphopt.precision.remote import FAILURES, Remote, with_outputs
 from graphopt.precision.store import Store
-from graphopt.runtimes import Openable, Session, Values
+from graphopt.runtimes import Openable, OrtSession, Session, Values
 
 _MOST_SETS = 64  # to calibrate on, and again to search on
 
@@ -22,8 +22,14 @@ class Examples:
     """Every other set is kept out of the calibration, to show how a model does on new inputs."""
 
     def __init__(
-        self, sets: Sequence[Values], output: str, store: Store, progress: Callable[[str], None]
+        self,
+        sets: Sequence[Values],
+        output: str,
+        store: Store,
+        progress: Callable[[str], None],
+        runtime: type[Session] = OrtSession,
     ) -> None:
+        self.runtime = runtime  # for the candidates
         self.sets, self.output, self.store, self.progress = sets, output, store, progress
         self.all = range(len(sets))
         self.calibrating = _thinned(self.all[::2])
@@ -57,9 +63,10 @@ class Examples:
         def pairs(remote: Remote) -> Iterator[tuple[Array, Array]]:
             for done, index in enumerate(indices, 1):
                 self.progress(f"{task}: set {done} of {len(indices)}")
-                yield self.answer(index), remote.output(self.output, self.sets[index])
+                want, got = self.answer(index), remote.output(self.output, self.sets[index])
+                yield want, self.runtime.conformed(got, want)
 
-        with Remote(model) as remote:
+        with Remote(model, self.runtime) as remote:
             return judge(keep, pairs(remote), len(indices))
 
 

@@ -20,7 +20,7 @@ from graphopt.precision.remote import FAILURES
 from graphopt.precision.search import lowest_height
 from graphopt.precision.sensitivity import sensitivities
 from graphopt.precision.store import Store
-from graphopt.runtimes import Openable, OrtSession, Session, Values
+from graphopt.runtimes import Openable, Session, Values
 from graphopt.runtimes.child import Child
 from graphopt.runtimes.stopwatch import in_turns, speedup
 
@@ -169,11 +169,13 @@ class Quantizer:
         self.request.progress("time")
         with suppress(*FAILURES), Child() as child:
             models = self.float.openable, self._candidate(self.height)
-            return child.call(math.inf, _speedup, *models, sets) < _NO_SLOWER
+            return child.call(math.inf, _speedup, self.examples.runtime, *models, sets) < _NO_SLOWER
         return False
 
 
-def _speedup(before: Openable, after: Openable, sets: Sequence[Values]) -> float:
-    sessions: list[Session] = [OrtSession(before), OrtSession(after)]
+def _speedup(
+    runtime: type[Session], before: Openable, after: Openable, sets: Sequence[Values]
+) -> float:
+    sessions = [runtime(before), runtime(after)]
     ratios = (speedup(*in_turns(sessions, [feeds, feeds], 0.3, least=3)).high for feeds in sets)
     return statistics.geometric_mean(ratios)

@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from graphopt.io.packing import Packed
 from graphopt.ir.proto import ModelProto
-from graphopt.runtimes import Openable, OrtSession, Refused, Session, Values
+from graphopt.runtimes import Mode, Openable, OrtSession, Refused, Session, Values
 from graphopt.runtimes.child import Child, Died
 from graphopt.runtimes.child_main import BrokeDown
 
@@ -18,9 +18,9 @@ FAILURES = (Refused, Died, BrokeDown)
 class Remote:
     """Use it as a context manager. Its calls raise FAILURES."""
 
-    def __init__(self, model: Openable) -> None:
+    def __init__(self, model: Openable, runtime: type[Session] = OrtSession) -> None:
         self._child = Child()
-        self._child.hold(_open, model)
+        self._child.hold(runtime, model, Mode.DEPLOYED, 0)
 
     def __enter__(self) -> Self:
         return self
@@ -42,10 +42,6 @@ def with_outputs(packed: Packed, names: Iterable[str]) -> ModelProto:
     for name in dict.fromkeys(name for name in names if name not in present):
         proto.graph.output.add(name=name)
     return proto
-
-
-def _open(model: Openable) -> Session:
-    return OrtSession(model, threads=0)
 
 
 def _output(session: Session, name: str, feeds: Values) -> Any:

@@ -18,6 +18,7 @@ from graphopt.review.checks.forbidden import Forbidden
 from graphopt.review.findings import CODES, ERROR, Fault, Finding
 from graphopt.review.loading import InvalidGraphError, Subject, load
 from graphopt.sources import Source, diagnose, name_of, stored_size
+from graphopt.targets import target_named
 
 
 @dataclass(kw_only=True)
@@ -27,15 +28,18 @@ class Checker:
     forbid_ops: Sequence[str] = ()
     ignore: Sequence[str] = ()
     runtime: bool = True
+    target: str | None = None
     optimized: bool = False
     custom_ops: Sequence[StrPath] = ()
     optimize_options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._limit = None if self.max_size is None else budgets.parse_size(self.max_size)
-        self._options = as_meant(from_keywords(Options, self.optimize_options))
+        chosen = {} if self.target is None else {"target": self.target}
+        self._options = as_meant(from_keywords(Options, self.optimize_options | chosen))
         if self._options.dtype in QUANTIZED_BITS:  # a search is no job for a check
             self._options = replace(self._options, dtype=None, keep=None)
+        self._target = None if self.target is None else target_named(self.target)
         self._forbidden = Forbidden(self.forbid_ops)
         if self.optimized:
             selected_passes(self._options)
@@ -98,8 +102,13 @@ class Checker:
         yield from found
         if "invalid-graph" in {fault.code for fault in found}.difference(self.ignore):
             return
-        if self.runtime:
-            yield from runtime.loads(source, model)
+        foreseen = [] if self._target is None else list(runtime.unsupported(model, self._target))
+        yield from foreseen
+        # What the runtime would say of the first of those adds nothing.
+        if self.runtime and not any(
+            CODES[f.code][0] == ERROR and f.code not in self.ignore for f in foreseen
+        ):
+            yield from runtime.loads(source, model, self._target)
         if self.optimized:
             yield from budgets.optimized(model, self._options)
 
@@ -107,9 +116,9 @@ class Checker:
 def check(model: Source, **options: Any) -> list[Finding]:
     """The findings in a path or a ModelProto, errors first. A clean model has none.
 
-    The options are max_size, max_opset, forbid_ops, ignore, runtime, optimized and custom_ops, as
-    the flags of the command, and optimize_options: what `optimized` passes to `optimize`. Raises
-    GraphoptError if the file can't be read as a model at all.
+    The options are max_size, max_opset, forbid_ops, ignore, runtime, target, optimized and
+    custom_ops, as the flags of the command, and optimize_options: what `optimized` passes to
+    `optimize`. Raises GraphoptError if the file can't be read as a model at all.
     """
     checker = from_keywords(Checker, options)
     findings = checker.run(model)

@@ -12,7 +12,8 @@ ERROR, WARNING = "error", "warning"
 # For each code, its severity and what to do about it.
 CODES = {
     "invalid-graph": (ERROR, "Export the model again, or repair the step that edited it."),
-    "load-failure": (ERROR, "Export with an opset, operators and types that onnxruntime has."),
+    "load-failure": (ERROR, "Export with an opset, operators and types that the runtime has."),
+    "unsupported": (ERROR, "Run `graphopt optimize` with this --target, or export without it."),
     "external-data": (ERROR, "Keep the whole weights file in the model's folder."),
     "non-finite-weight": (ERROR, "Export from a checkpoint that has not diverged or overflowed."),
     "distributed-table": (ERROR, "Use one distributed table, and read it by lookups alone."),
@@ -28,6 +29,7 @@ CODES = {
     "unused-weight": (WARNING, "`graphopt optimize` removes it."),
     "duplicate-weight": (WARNING, "`graphopt optimize` keeps one copy."),
     "local-path": (WARNING, "Clear doc strings and metadata before you publish the model."),
+    "open-size": (WARNING, "Run `graphopt optimize` with this --target and --input-shape."),
     "not-loaded": (WARNING, "Load the model in the runtime that will run it."),
 }
 

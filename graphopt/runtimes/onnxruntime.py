@@ -72,7 +72,7 @@ class _RawPath:
 
 
 class OrtSession(Session):
-    name = "onnxruntime"
+    name = module = "onnxruntime"
     _falls_back = False  # to another provider, and with a message on stdout
 
     @classmethod

@@ -1,7 +1,6 @@
 """`onnx.reference`, for operators that no other runtime has, such as the training optimizers."""
 
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from graphopt.runtimes.session import Mode, Openable, Session, Values
 
 
 class ReferenceSession(Session):
-    name = "onnx.reference"
+    name, module = "onnx.reference", "onnx"
     optimizes = False
 
     @classmethod
@@ -19,14 +18,9 @@ class ReferenceSession(Session):
         import_module("onnx.reference")
 
     def _open(self, model: Openable, mode: Mode) -> None:
-        import onnx
         from onnx.reference import ReferenceEvaluator
 
-        if isinstance(model.content, Path):
-            proto = onnx.load(model.content, format="protobuf")
-        else:
-            proto = onnx.load_from_string(model.content)
-            onnx.load_external_data_for_model(proto, model.folder)
+        proto = model.whole()
         self._types = {value.name: value.type.tensor_type.elem_type for value in proto.graph.input}
         self._evaluator = ReferenceEvaluator(proto)
         self.inputs, self.outputs = list(self._types), [value.name for value in proto.graph.output]

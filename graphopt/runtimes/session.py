@@ -6,8 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+from graphopt.ir.proto import ModelProto
 
 Values = dict[str, Any]  # arrays; lists and dicts for sequences and maps
 
@@ -19,6 +23,24 @@ _LONGEST_CAUSE = 300
 class Openable:
     content: Path | bytes  # a binary ONNX file, or what one would hold
     folder: str = ""  # where the external data of such bytes is
+
+    def whole(self) -> Any:
+        """The model with its external data inside, for a runtime that can't find that."""
+        import onnx
+
+        if isinstance(self.content, Path):
+            return onnx.load(self.content, format="protobuf")
+        proto = onnx.load_from_string(self.content)
+        onnx.load_external_data_for_model(proto, self.folder)
+        return proto
+
+    def interface(self) -> tuple[list[str], list[str]]:
+        """The names of the inputs that have no default, and of the outputs."""
+        content = self.content.read_bytes() if isinstance(self.content, Path) else self.content
+        graph = ModelProto.FromString(content).graph
+        weights = {each.name for each in graph.initializer}
+        inputs = [each.name for each in graph.input if each.name not in weights]
+        return inputs, [each.name for each in graph.output]
 
 
 class Mode(Enum):
@@ -39,7 +61,8 @@ class Refused(Exception):
 class Session(ABC):
     """Opening and running raise Refused. Either may also crash; see `child`."""
 
-    name: str
+    name: str  # that of its target, and of the extra that installs it
+    module: str
     optimizes = True  # whether the mode makes a difference
     inputs: list[str]  # with those that have a default
     outputs: list[str]
@@ -63,6 +86,24 @@ class Session(ABC):
     def repeater(self, feeds: Mapping[str, Any]) -> Callable[[], object]:
         """One run on these feeds, with little of our own time around it. It may raise anything."""
         return lambda: self.run(feeds)
+
+    @classmethod
+    def is_installed(cls) -> bool:
+        return find_spec(cls.module) is not None
+
+    @classmethod
+    def absence(cls) -> str:
+        return f"{cls.name} is not installed; `pip install 'graphopt[{cls.name}]'` adds it"
+
+    @classmethod
+    def version(cls) -> str:
+        cls.prepare()
+        return str(import_module(cls.module).__version__).partition("-")[0]
+
+    @classmethod
+    def conformed(cls, result: Any, example: Any) -> Any:
+        """Undoes what the runtime does to the type and shape of every result."""
+        return result
 
     @classmethod
     def prepare(cls) -> None:

@@ -1,23 +1,60 @@
 """What each runtime loads, has kernels for, fuses by itself, gets wrong and runs slowly."""
 
+import re
 from dataclasses import replace
+from difflib import get_close_matches
 
 from graphopt.errors import GraphoptError
 from graphopt.ir.target import Target
 from graphopt.options import Options
 from graphopt.targets.onnxruntime import ONNXRUNTIME
+from graphopt.targets.onnxruntime_versions import VERSIONS
+from graphopt.targets.opencv import OPENCV
+from graphopt.targets.openvino import OPENVINO
 
-__all__ = ["ONNXRUNTIME", "target_for"]
+__all__ = ["ONNXRUNTIME", "TARGETS", "onnxruntime_of", "target_for", "target_named"]
 
-
-_TARGETS = {ONNXRUNTIME.name: ONNXRUNTIME}
+TARGETS = {each.name: each for each in (ONNXRUNTIME, OPENVINO, OPENCV)}
 
 
 def target_for(options: Options) -> Target:
     if options.target is None:
         # Only a user who asks for an opset or a target agrees to operators that refuse more.
         return replace(ONNXRUNTIME, refusals_accepted=options.opset is not None)
-    if options.target not in _TARGETS:
-        known = ", ".join(_TARGETS)
-        raise GraphoptError(f"there is no target {options.target!r}; the targets are {known}")
-    return replace(_TARGETS[options.target], is_chosen=True, refusals_accepted=True)
+    return replace(target_named(options.target), is_chosen=True, refusals_accepted=True)
+
+
+def target_named(given: str) -> Target:
+    """As in `openvino` or `onnxruntime:1.17`. A third number in the version is passed over."""
+    name, has_version, version = str(given).lower().partition(":")
+    if name not in TARGETS:
+        near = get_close_matches(name, TARGETS, 1)
+        hint = f" (did you mean {near[0]}?)" if near else ""
+        known = ", ".join([*TARGETS, f"{ONNXRUNTIME.name}:VERSION"])
+        raise GraphoptError(f"there is no target {given!r}{hint}; the targets are {known}")
+    if not has_version:
+        return TARGETS[name]
+    if name != ONNXRUNTIME.name:
+        raise GraphoptError(f"there is no target {given!r}; {name} takes no version")
+    release = re.fullmatch(r"(\d+\.\d+)(\.\d+)?", version)
+    if release is None or release[1] not in VERSIONS:
+        nearest = ", ".join(f"{name}:{each}" for each in _nearest(version)[:2])
+        oldest, *_, newest = VERSIONS
+        raise GraphoptError(
+            f"there is no target {given!r}; the nearest are {nearest}, "
+            f"and the versions go from {oldest} to {newest}"
+        )
+    return VERSIONS[release[1]]
+
+
+def onnxruntime_of(version: str) -> Target:
+    """The facts of an installed version, or of the nearest one that is known."""
+    return VERSIONS[_nearest(version)[0]]
+
+
+def _nearest(version: str) -> list[str]:
+    def place(text: str) -> int:
+        major, minor, *_ = (*map(int, re.findall(r"\d{1,9}", text)), 0, 0)
+        return major * 1000 + minor
+
+    return sorted(VERSIONS, key=lambda known: abs(place(known) - place(version)))

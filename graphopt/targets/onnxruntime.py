@@ -67,6 +67,9 @@ ONNXRUNTIME = Target(
     name="onnxruntime",
     version="1.32",
     newest_opset=28,
+    newest_ir=14,
+    newest_of_domain={"ai.onnx.ml": 5},
+    missing_operators=frozenset({"ImageDecoder"}),
     double_kernels_end=dict.fromkeys(_IN_DOUBLE_UNTIL_18.split(), 19),
     kernels_end={
         **dict.fromkeys(_ENDED_WITH_21.split(), 22),
@@ -90,7 +93,8 @@ ONNXRUNTIME = Target(
     crashes_on_empty_batch=frozenset({*facts.ops_with(facts.Trait.RECURRENT), "Einsum"}),
     crashes_on_empty_image=frozenset({"InstanceNormalization"}),
     fusions=frozenset(Fusion),
-    quirks=frozenset(Quirk),
+    worth_an_opset={"Attention": 23, "RMSNormalization": 23},
+    quirks=frozenset(Quirk) - {Quirk.MISHANDLES_EMPTY_INPUTS},
     speeds=_SPEEDS,
     own_operators=frozenset({"com.microsoft.MatMulNBits"}),
     slow_cases={
@@ -100,4 +104,12 @@ ONNXRUNTIME = Target(
         SlowCase.GROUPED_HEADS: 1,  # each head reads the cache anew
         SlowCase.NORMALIZATION_OF_SUM: 15,  # SkipLayerNormalization is slower than its parts
     },
+)
+
+# Where other targets start from: every result is verified in onnxruntime, so must run there too.
+VERIFIABLE = Target(
+    kernel_types=ONNXRUNTIME.kernel_types,
+    crashes_on_empty_batch=ONNXRUNTIME.crashes_on_empty_batch,
+    crashes_on_empty_image=ONNXRUNTIME.crashes_on_empty_image,
+    quirks=ONNXRUNTIME.quirks,
 )

@@ -17,7 +17,7 @@ from graphopt.io.packing import Packed, pack, unpack
 from graphopt.ir.graph import Model
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.shapes import Analysis
-from graphopt.runtimes import Openable, OrtSession, Refused, Session, Values
+from graphopt.runtimes import Openable, Refused, Session, Values
 from graphopt.runtimes.child import Child, Died
 from graphopt.runtimes.child_main import BrokeDown
 from graphopt.runtimes.stopwatch import in_turns, speedup
@@ -37,6 +37,7 @@ _MOST_PROFILED_RUNS = 20
 
 
 def bench(
+    runtime: type[Session],
     subjects: Sequence[tuple[str, Subject]],
     feeds: Values | None,
     pins: Pins,
@@ -45,7 +46,7 @@ def bench(
     progress: Callable[[str], None],
 ) -> Facts:
     """Without `feeds`, it makes up inputs that the first model takes."""
-    runtime, given = OrtSession, feeds
+    given = feeds
     if given is None:
         progress("inputs")
         given = _made_up(*subjects[0], pins, runtime)

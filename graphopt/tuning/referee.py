@@ -11,7 +11,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.contest import Contest
 from graphopt.ir.graph import Model, Node
 from graphopt.ir.target import Target
-from graphopt.runtimes import Openable, OrtSession, Refused, Values
+from graphopt.runtimes import Openable, Refused, Session, Values, installed_runtime
 from graphopt.runtimes.child import Child, Died
 from graphopt.runtimes.child_main import BrokeDown
 from graphopt.runtimes.stopwatch import Median, in_turns, speedup
@@ -34,6 +34,7 @@ class TimingReferee(EstimatingReferee):
         self, target: Target, feeds: Values | None, progress: Callable[[str], None]
     ) -> None:
         super().__init__(target)
+        self._runtime = installed_runtime(target, "--tune")
         self._feeds, self._progress = feeds, progress
         self._sample: Sample | None = None
         self._verdicts: dict[Hashable, bool] = {}
@@ -112,7 +113,9 @@ class TimingReferee(EstimatingReferee):
         arrays = {value: self._sample.stand_in(value, self.estimate.assumed) for value in read}
         feeds = [{name: arrays[value] for name, value in each.inputs.items()} for each in regions]
         try:
-            return self._child.call(self._deadline, _race, [r.model for r in regions], feeds)
+            return self._child.call(
+                self._deadline, _race, self._runtime, [r.model for r in regions], feeds
+            )
         except _FAILURES:
             self._restart()
             return None
@@ -127,8 +130,8 @@ def _users(contest: Contest) -> Hashable:
     return frozenset(user.op for value in contest.replaced for user in value.uses)
 
 
-def _race(models: Sequence[Openable], feeds: Sequence[Values]) -> Median:
-    sessions = [OrtSession(model) for model in models]
+def _race(runtime: type[Session], models: Sequence[Openable], feeds: Sequence[Values]) -> Median:
+    sessions = [runtime(model) for model in models]
     before, after = in_turns(sessions, feeds, _QUICK_LOOK)
     found = speedup(before, after)
     for _ in range(_CLOSE_LOOKS):

@@ -17,6 +17,7 @@ from graphopt.verification.comparing.interior import Comparison
 from graphopt.verification.comparing.quantized import judge_quantized
 from graphopt.verification.comparing.summary import summarize, summarize_served
 from graphopt.verification.result import Verification
+from graphopt.verification.running.installed import require_new_enough
 from graphopt.verification.running.original import OVERRIDDEN, Original
 from graphopt.verification.running.original_file import OriginalFile
 from graphopt.verification.running.programs import (
@@ -30,6 +31,7 @@ from graphopt.verification.running.programs import (
 from graphopt.verification.running.seeds import seed_random_nodes
 from graphopt.verification.running.trials import run_trials
 from graphopt.verification.running.true_half import truly_rounded
+from graphopt.verification.samples import Samples, samples_of
 from graphopt.verification.task import CANDIDATE, CannotVerify, Mismatch, Task
 from graphopt.verification.timing import Speed, measure_speed
 
@@ -74,6 +76,11 @@ class Examiner:
 
         return _verdict(check)
 
+    def samples(self) -> Samples:
+        """Of the last candidate, which was verified."""
+        assert self.last is not None
+        return samples_of(self.last)
+
     def speed(self) -> Speed | None:
         """Of the last candidate."""
         return None if self.last is None else measure_speed(self.last)
@@ -116,6 +123,8 @@ class Examiner:
             require_same_interface(main, theirs[INFERENCE], translation, policy)
         deployed = self.last = DeployedComparison(self.file, translation)
         lowered = self._is_lowered(theirs[self.main])
+        if lowered or (self.file.way and self.file.way[0] is OrtSession):
+            require_new_enough(theirs[self.main].proto)
         if way := (OrtSession, Mode.DEPLOYED) if lowered else self._way(deployed):
             deployed.run(lambda: way[0](file, way[1]))
         comparisons, obstacles = {}, []

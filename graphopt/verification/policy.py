@@ -24,4 +24,5 @@ class Policy:
     may_refuse_odd_inputs: bool = False  # empty ones, and those that only match by broadcasting
     half_precision: bool = False
     rounds_halves: bool = False  # the result runs as on a device that computes in float16
+    target: tuple[str, str] | None = None  # the name and version of a runtime to run it in too
     is_step: bool = False  # the result is one training step of the original

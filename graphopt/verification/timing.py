@@ -50,20 +50,32 @@ def measure_speed(deployed: DeployedComparison) -> Speed | None:
     case = next((c for c in deployed.results if c in file.results and not c.is_odd), None)
     if case is None or deployed.is_part or deployed.policy.starts or not file.is_deployed:
         return None
-    assert file.original is not None and file.session is not None and deployed.session is not None
-    is_real = bool(file.task.given)
+    assert file.session is not None and deployed.session is not None
     sessions = file.session, deployed.session
     feeds = case.feeds, deployed.translation(case.feeds)
-    before, after = _time(sessions, feeds, _SECONDS_IF_REAL if is_real else _SECONDS_IF_MADE_UP)
+    return speed_of(sessions, feeds, bool(file.task.given), has_made_up_sizes(deployed))
+
+
+def has_made_up_sizes(deployed: DeployedComparison) -> bool:
+    file = deployed.file
+    assert file.original is not None
     free = [v for v in file.original.required if v.name not in deployed.policy.pinned_shapes]
+    return not file.task.given and any(dims.static(value.shape) is None for value in free)
+
+
+def speed_of(
+    sessions: tuple[Session, Session], feeds: tuple[Values, Values], is_real: bool, made_up: bool
+) -> Speed:
+    """Each session must have run before."""
+    before, after = _time(sessions, feeds, _SECONDS_IF_REAL if is_real else _SECONDS_IF_MADE_UP)
     return Speed(
-        file.session.name,
+        sessions[0].name,
         *speedup(before, after),
         len(before),
         Median.of(before).value,
         Median.of(after).value,
         {name: list(feed.shape) for name, feed in feeds[0].items() if isinstance(feed, np.ndarray)},
-        not is_real and any(dims.static(value.shape) is None for value in free),
+        made_up,
     )
 
 

@@ -14,6 +14,7 @@ from graphopt.runtimes import Openable, Refused, Session
 from graphopt.runtimes.child import Child, Died
 from graphopt.runtimes.child_main import BrokeDown
 from graphopt.verification.examiner import Examiner
+from graphopt.verification.in_target import TargetCheck
 from graphopt.verification.inputs.given import load_given
 from graphopt.verification.policy import Policy
 from graphopt.verification.result import Verification
@@ -44,6 +45,7 @@ class Verifier:
         self, original: Subject, policy: Policy, inputs: Arrays = (), expect: Arrays = ()
     ) -> None:
         self._timeout, self._from_paddle = policy.timeout, original.model.from_paddle
+        self._target = TargetCheck(original.file, policy) if policy.target else None
         self._child: Child | None = Child()
         try:
             self._task = make_task(original, policy, inputs, expect)
@@ -57,16 +59,25 @@ class Verifier:
 
     def __exit__(self, *_: object) -> None:
         self._stop()
+        if self._target is not None:
+            self._target.stop()
 
     def check(self, candidate: Subject) -> Verification:
-        return self._ask(Examiner.check, candidate.file, pack(candidate.model))
+        verdict = self._ask(Examiner.check, candidate.file, pack(candidate.model))
+        return self._in_target(candidate.file, verdict)
 
     def check_quantized(self, candidate: Subject, in_float: Verification) -> Verification:
         """For the quantized form of a candidate that has just had this verdict."""
-        return self._ask(Examiner.check_quantized, candidate.file, pack(candidate.model), in_float)
+        packed = pack(candidate.model)
+        verdict = self._ask(Examiner.check_quantized, candidate.file, packed, in_float)
+        if self._target is None or verdict.status != "verified":
+            return verdict
+        return self._target.judge_quantized(candidate.file, verdict)
 
     def speed(self) -> Speed | None:
         """Of the candidate that was last verified; None if it can't be timed."""
+        if self._target is not None and self._target.has_run:
+            return self._target.speed()
         if self._child is not None:
             with suppress(TimeoutError, Refused, BrokeDown, Died):
                 return self._child.call(time.monotonic() + self._timeout, Examiner.speed)
@@ -75,6 +86,11 @@ class Verifier:
     def check_served(self, file: Openable, serve: Callable[[], Session]) -> Verification:
         """For a file that answers only through `serve`, which must be fit to pickle."""
         return self._ask(Examiner.check_served, file, serve)
+
+    def _in_target(self, file: Openable, verdict: Verification) -> Verification:
+        if self._target is None or self._child is None or verdict.status != "verified":
+            return verdict
+        return self._target.judge(file, self._child.call(math.inf, Examiner.samples), verdict)
 
     def _ask(self, check: Callable[..., Verification], *arguments: object) -> Verification:
         deadline, verdict = time.monotonic() + self._timeout, None

@@ -29,6 +29,7 @@ def bench(
     input_shape: Annotated[
         list[str] | None, Option(metavar="X:1,3", help="The shape of a made-up input.")
     ] = None,
+    target: Annotated[str | None, Option(help="The runtime, if not onnxruntime.")] = None,
     threads: Annotated[int, Option(min=0, help="With 0, the runtime chooses.")] = 1,
     seconds: Annotated[float, Option(min=0, max=86400, help="How long to time.")] = 3,
     custom_ops: flags.CustomOps = None,
@@ -38,6 +39,7 @@ def bench(
     from graphopt.pipeline.benching import bench_files
 
     options = Options(
+        target=target,
         inputs=[inputs] if inputs else [],
         input_shapes=pins.parse_shapes(input_shape or ()),
         custom_ops=custom_ops or (),

@@ -49,7 +49,8 @@ def check(
     max_opset: Annotated[int | None, Option(min=1, help="The newest opset allowed.")] = None,
     forbid_op: Annotated[Texts, Option(metavar="OP", help="An operator to refuse.")] = None,
     optimized: Annotated[bool, Option(help="Fail if optimize would change it.")] = False,
-    runtime: Annotated[bool, Option(help="Load each model in onnxruntime.")] = True,
+    runtime: Annotated[bool, Option(help="Load each model in its runtime.")] = True,
+    target: Annotated[str | None, Option(help="Find the nodes that this runtime lacks.")] = None,
     custom_ops: flags.CustomOps = None,
 ) -> None:
     """Find what is wrong with models; exit 1 on an error."""
@@ -61,6 +62,7 @@ def check(
         forbid_ops=parse_names(forbid_op or ()),
         ignore=parse_names(ignore or ()),
         runtime=runtime,
+        target=target,
         optimized=optimized,
         custom_ops=custom_ops or (),
         optimize_options=settings.shaping_options() if optimized else {},

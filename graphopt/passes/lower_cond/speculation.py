@@ -43,6 +43,9 @@ def cannot_fail(node: Node, target: Target) -> bool:
     shapes = [value.shape for value in (*node.inputs, *node.outputs) if value is not ABSENT]
     if None in shapes or not proof(node):
         return False
+    is_product = facts.has(node, Trait.LAYER)
+    if is_product and target.has(Quirk.MISHANDLES_EMPTY_INPUTS):
+        return all(dims.positive(size) for shape in shapes for size in shape or ())
     quirky = target.has(Quirk.EMPTY_REDUCTION_SKIPS_NEGATIVE_AXES) and node.op in facts.REDUCTIONS
     return not quirky or _is_filled(node) or min(facts.ints(node, "axes") or (0,)) >= 0
 

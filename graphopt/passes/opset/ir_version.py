@@ -39,13 +39,19 @@ def set_to(rewriter: Rewriter, version: int) -> None:
 def lower(rewriter: Rewriter) -> None:
     """To the oldest that holds the model."""
     model = rewriter.model
-    used = {node.domain for node in model.walk()}
-    used.update(node.domain for each in model.header.functions for node in all_nodes(each.node))
     for domain, opset in model.opsets.items():
-        if domain not in used and for_opset(opset, domain) > for_opset(model.opset):
-            rewriter.drop_import(domain)
+        if for_opset(opset, domain) > for_opset(model.opset):
+            drop_if_unused(rewriter, domain)
     needed = max(version for version, _ in _needs(model))
     set_to(rewriter, min(needed, model.header.ir_version))
+
+
+def drop_if_unused(rewriter: Rewriter, domain: str) -> None:
+    model = rewriter.model
+    used = {node.domain for node in model.walk()}
+    used.update(node.domain for each in model.header.functions for node in all_nodes(each.node))
+    if domain not in used:
+        rewriter.drop_import(domain)
 
 
 def remarks(model: Model) -> Remarks:

@@ -16,11 +16,15 @@ from graphopt.ir.tensor import Array
 from graphopt.ir.to_proto import Writer, write_tensor
 from graphopt.passes.simplify.folding import overflows_half, result_bytes
 from graphopt.runtimes import Mode, Openable, OrtSession, Refused
+from graphopt.targets import onnxruntime_of
 
 _MAX_BYTES = 64 << 20  # of one node's inputs and outputs
 _MAX_BATCH_BYTES = 256 << 20  # of all that one session may hold at once
 _COPIES = 3  # of a constant on its way there: in the message, serialized, and in the runtime
 _MAX_WORK = 1 << 34  # multiplications of one node, by a generous estimate
+# Between these opsets, the other operators only gained types and attributes.
+_COMMON_OPSET, _SAME_MEANING_UNTIL = 22, 28
+_CHANGED = frozenset({"Mod"})
 _LINEAR = Trait.ELEMENTWISE | Trait.MOVES_DATA | Trait.REDUCES
 
 
@@ -131,11 +135,19 @@ def _affordable(node: Node, rewriter: Rewriter) -> bool:
     return bool(used) and rewriter.budget.growth(size, used) is not None
 
 
+def _opset_to_fold_in(model: Model, nodes: Sequence[Node]) -> int:
+    """An older runtime must fold what the newest does, or the result would depend on it."""
+    if not _COMMON_OPSET < model.opset <= _SAME_MEANING_UNTIL:
+        return model.opset
+    is_old = model.opset > onnxruntime_of(OrtSession.version()).newest_opset
+    return _COMMON_OPSET if is_old and _CHANGED.isdisjoint(n.op for n in nodes) else model.opset
+
+
 def _evaluate(
     model: Model, nodes: Sequence[Node], wanted: Sequence[Node]
 ) -> dict[Value, Array] | None:
     proto = ModelProto(ir_version=10)
-    proto.opset_import.add(domain="", version=model.opset)
+    proto.opset_import.add(domain="", version=_opset_to_fold_in(model, nodes))
     writer = Writer(model)
     values = (value for node in nodes for value in (*node.inputs, *node.outputs) if value.name)
     # Values of different subgraphs may share a name.

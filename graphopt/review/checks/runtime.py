@@ -1,12 +1,14 @@
-"""Loads a model in onnxruntime, in a process of its own, since a bad model can crash it."""
+"""Whether a runtime takes a model: by its facts, and by loading it in a process that may crash."""
 
 import time
 from collections.abc import Iterator
 
 from graphopt.ir import facts
 from graphopt.ir.graph import Model
+from graphopt.ir.target import Target
+from graphopt.passes.fit_target.obstacles import obstacles
 from graphopt.review.findings import Fault, node_named_in
-from graphopt.runtimes import Mode, OrtSession, Refused
+from graphopt.runtimes import RUNTIMES, Mode, OrtSession, Refused
 from graphopt.runtimes.child import Child, Died
 from graphopt.runtimes.child_main import BrokeDown
 from graphopt.sources import Source, as_deployed
@@ -14,23 +16,33 @@ from graphopt.sources import Source, as_deployed
 _SECONDS = 300
 
 
-def loads(source: Source, model: Model) -> Iterator[Fault]:
+def unsupported(model: Model, target: Target) -> Iterator[Fault]:
+    for found in obstacles(model, target):
+        yield Fault("open-size" if found.is_of_sizes else "unsupported", found.node, found.message)
+
+
+def loads(source: Source, model: Model, target: Target | None) -> Iterator[Fault]:
+    runtime = OrtSession if target is None else RUNTIMES[target.name]
+    name = runtime.name
+    if not runtime.is_installed():
+        yield Fault("not-loaded", "", f"not loaded, as {runtime.absence()}")
+        return
     for node in model.graph.walk():
         if node.domain == facts.TRAINING_DOMAIN:
-            message = f"not loaded, as onnxruntime has no {node.op_type} (see optimize --as-step)"
+            message = f"not loaded, as {name} has no {node.op_type} (see optimize --as-step)"
             yield Fault("not-loaded", node.label, message)
             return
     try:
         with Child() as child:
             # Optimizing could take any time and memory.
-            child.hold(OrtSession, as_deployed(source, model), Mode.PLAIN)
+            child.hold(runtime, as_deployed(source, model), Mode.PLAIN)
             child.call(time.monotonic() + _SECONDS, bool)
     except TimeoutError:
-        yield Fault("not-loaded", "", f"onnxruntime did not load the model in {_SECONDS} s")
+        yield Fault("not-loaded", "", f"{name} did not load the model in {_SECONDS} s")
     except Refused as refusal:
         place = node_named_in(str(refusal), model)
-        yield Fault("load-failure", place, f"onnxruntime can't load the model: {refusal}")
+        yield Fault("load-failure", place, f"{name} can't load the model: {refusal}")
     except BrokeDown as error:
-        yield Fault("not-loaded", "", f"onnxruntime could not be started: {error}")
+        yield Fault("not-loaded", "", f"{name} could not be started: {error}")
     except Died as death:
-        yield Fault("load-failure", "", f"onnxruntime crashed on the model ({death.code})")
+        yield Fault("load-failure", "", f"{name} crashed on the model ({death.code})")

@@ -28,7 +28,7 @@ from graphopt.verification.task import CannotVerify, Task
 Wanted = Callable[[Values], bool]
 
 EMPTY_BATCH, EMPTY_AXIS, UNEQUAL = "empty batch", "empty axis", "unequal sizes"
-OVERRIDDEN = "overridden defaults"
+OVERRIDDEN, NAN = "overridden defaults", "NaN"
 
 _WEIGHT_DISCOUNT = 10  # reading a weight is less work than making and comparing a result
 _MAX_WATCHED = 4000

@@ -9,13 +9,15 @@ import numpy as np
 
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
+from graphopt.ir.target import Quirk
 from graphopt.runtimes import OrtSession, Values
-from graphopt.targets import ONNXRUNTIME
+from graphopt.targets import onnxruntime_of
 from graphopt.verification.inputs.filling import Filler, Style, other_default
 from graphopt.verification.inputs.sizes import Recipe, Shapes
 from graphopt.verification.running.original import (
     EMPTY_AXIS,
     EMPTY_BATCH,
+    NAN,
     OVERRIDDEN,
     UNEQUAL,
     Case,
@@ -92,14 +94,16 @@ class _Trials:
         # A new layout changes the order in which such an operator meets a NaN.
         steady = ops.isdisjoint(facts.ops_with(Trait.ORDER_DEPENDENT))
         if has_floats and not self.policy.half_precision and steady:
-            self._try("NaN", [self._feeds(self.recipe, Style.NAN)])
+            self._try(NAN, [self._feeds(self.recipe, Style.NAN)])
         lengths = list(self.sizer.lengths)[:3]
         ones = replace(self.recipe, batch=1, forced=tuple((group, 1) for group in lengths))
         self._try("sizes of 1", self._resized([ones]))
         if not self.policy.names_are_sizes:
             unequal = islice(self.sizer.unequal(self.sizer.shapes(self.recipe)), 4)
             self._try(UNEQUAL, (self.filler.feeds(each, self.style) for each in unequal), most=2)
-        if ops.isdisjoint(ONNXRUNTIME.crashes_on_empty_batch):
+        installed = onnxruntime_of(OrtSession.version())
+        is_sound = not installed.has(Quirk.MISHANDLES_EMPTY_INPUTS)
+        if is_sound and ops.isdisjoint(installed.crashes_on_empty_batch):
             emptied = (replace(self.recipe, forced=((group, 0),)) for group in lengths[::-1])
             self._try(EMPTY_AXIS, self._resized(emptied))
             self._try(EMPTY_BATCH, self._resized([replace(self.recipe, batch=0)]), always=True)

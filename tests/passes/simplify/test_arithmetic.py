@@ -100,7 +100,7 @@ def test_casts(case):
     ),
     ("float[1,1] x", "a = Expand(x, [1, 3]) y = Expand(a, [2, 3])", "y = Expand(x, [2, 3])"),
     ("float[1,1] x", "a = Expand(x, [1, 3]) y = Expand(a, [2, 1])"),
-    ("float[3] x", "y = Expand(x, [1, 1, 3])", "y = Unsqueeze(x, [0, 1])"),
+    ("float[3] x", "y = Expand(x, [1, 1, 3])", "y = Reshape(x, [1, 1, 3])"),
     (
         "float[N,1] x",
         "n = Shape<end=1>(x) s = Concat<axis=0>(n, [4]) y = Expand(x, s)",

@@ -20,6 +20,7 @@ _SPELLINGS: dict[str, Callable[[Node, Builder], Sequence[Value]]] = {
     "TensorScatter": indexing.tensor_scatter,
     "Trilu": indexing.trilu,
 }
+SPELLED = tuple(_SPELLINGS)
 
 
 def spell_out(node: Node, build: Builder) -> Sequence[Value]:

@@ -1,0 +1,130 @@
+"""Valid ways to use an operator that some runtime refuses, or computes wrongly."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from graphopt.ir import dims, dtypes, facts
+from graphopt.ir.graph import ABSENT, Node, Value
+
+_SOFTMAX_BY_AXIS = 13
+
+
+@dataclass(frozen=True)
+class Form:
+    ops: tuple[str, ...]
+    words: str  # they follow the operator's name
+    applies: Callable[[Node, int], object]  # to a node, in an opset
+    is_wording: bool = False  # other arguments mend it, so it costs no node
+
+
+def _is_fixed(value: Value) -> bool:
+    if value.elements is not None and dims.static(value.elements.flat) is not None:
+        return True
+    return value.tensor is not None or value.default is not None or value is ABSENT
+
+
+def _has_open_argument(node: Node, _opset: int) -> bool:
+    return not all(map(_is_fixed, node.inputs[node.op not in ("Range", "ConstantOfShape") :]))
+
+
+def _is_uneven(node: Node, _opset: int) -> bool:
+    pads = node.attrs.get("pads", ())
+    return len(pads) == 2 and pads[0] != pads[1]
+
+
+def _flattens(node: Node, opset: int) -> bool:
+    later = (node.inputs[0].shape or ())[node.attrs.get("axis", 1) :][1:]
+    return opset < _SOFTMAX_BY_AXIS and any(size != 1 for size in later)
+
+
+def _repeats_inner_axis(node: Node, _opset: int) -> bool:
+    repeats, shape = node.inputs[1].array, node.inputs[0].shape
+    if repeats is None or shape is None:
+        return False
+    axes = (axis for axis, count in enumerate(repeats.tolist()) if count != 1)
+    return any(size != 1 for axis in axes for size in shape[:axis])
+
+
+def _has_unequal_parts(split: Node) -> bool:
+    shapes = {dims.static(part.shape) for part in split.outputs}
+    return len(shapes - {None}) > 1
+
+
+def _is_no_image(node: Node, _opset: int) -> bool:
+    return node.inputs[0].rank not in (None, 4)
+
+
+ANY = Form((), "", lambda _node, _opset: True)
+OPEN_ARGUMENT = Form(
+    ("Reshape", "Expand", "Slice", "Split", "Tile", "Pad", "Resize", "Range", "ConstantOfShape"),
+    "with sizes that are computed as it runs",
+    _has_open_argument,
+)
+NO_KERNEL_SHAPE = Form(
+    ("Conv", "ConvTranspose"),
+    "without kernel_shape",
+    lambda node, _: "kernel_shape" not in node.attrs,
+    is_wording=True,
+)
+NO_COORDINATE_MODE = Form(
+    ("Resize",),
+    "that is linear and names no coordinate mode",
+    lambda node, opset: (
+        opset > 10
+        and node.attrs.get("mode") == "linear"
+        and "coordinate_transformation_mode" not in node.attrs
+    ),
+    is_wording=True,
+)
+PAD_BY_AXES = Form(("Pad",), "with axes", lambda node, _: node.input(3), is_wording=True)
+SQUEEZE_OF_ALL = Form(
+    ("Squeeze",),
+    "without axes",
+    lambda node, _: "axes" not in node.attrs and node.input(1) is None,
+    is_wording=True,
+)
+SEVERAL_NEW_AXES = Form(
+    ("Unsqueeze",), "of several axes", lambda node, _: len(facts.ints(node, "axes") or ()) > 1
+)
+BACKWARD_SLICE = Form(
+    ("Slice",), "that steps back", lambda node, _: min(facts.ints(node, "steps") or (1,)) < 0
+)
+INNER_TILE = Form(("Tile",), "of an inner axis", _repeats_inner_axis)
+MIRROR_OF_NO_IMAGE = Form(
+    ("Pad",),
+    "that mirrors or repeats the edge of what is no image",
+    lambda node, opset: (
+        node.attrs.get("mode", "constant") != "constant" and _is_no_image(node, opset)
+    ),
+)
+NO_IMAGE = Form(("Resize", "ConvTranspose"), "of what is no image", _is_no_image)
+UNEVEN_SEQUENCE_PADS = Form(("Conv",), "in one dimension with uneven pads", _is_uneven)
+EMPTY_RESHAPE = Form(
+    ("Reshape",), "to an empty shape", lambda node, _: 0 in (node.output.shape or ())
+)
+CROPPING_PAD = Form(
+    ("Pad",), "that crops", lambda node, _: min(facts.ints(node, "pads") or (0,)) < 0
+)
+UNEVEN_SPLIT = Form(
+    ("Split",),
+    "into unequal parts without their sizes",
+    lambda node, _: "num_outputs" in node.attrs and _has_unequal_parts(node),
+    is_wording=True,
+)
+PADDED_AVERAGE = Form(
+    ("AveragePool",),
+    "that counts its padding",
+    lambda node, _: node.attrs.get("count_include_pad") and any(node.attrs.get("pads", ())),
+)
+CUBIC_RESIZE = Form(("Resize",), "that is cubic", lambda node, _: node.attrs.get("mode") == "cubic")
+FLATTENING_SOFTMAX = Form(("Softmax", "LogSoftmax"), "over several axes", _flattens)
+TANH_GELU = Form(("Gelu",), "by tanh", lambda node, _: node.attrs.get("approximate") == "tanh")
+TRUNCATION = Form(
+    ("Cast",),
+    "from floats to integers",
+    lambda node, _: (
+        node.inputs[0].dtype in dtypes.FLOATS
+        and node.output.dtype in dtypes.INTEGERS
+        and not _is_fixed(node.inputs[0])
+    ),
+)

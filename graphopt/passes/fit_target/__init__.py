@@ -1,0 +1,65 @@
+"""The stages that make a model one that its runtime loads, or that keep it so."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from graphopt.ir.graph import Model
+from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.rules import rules_of
+from graphopt.options import Options
+from graphopt.passes import Remarks, opset
+from graphopt.passes.fit_target import arguments, operators, respellings
+from graphopt.passes.fit_target.obstacles import last_opset, obstacles
+from graphopt.passes.opset import ir_version
+from graphopt.targets import TARGETS, target_for
+
+NAME = "target"
+
+_RULES = [replace(each, is_repair=True) for each in rules_of(arguments, respellings, operators)]
+
+
+def lower_opset(rewriter: Rewriter, options: Options) -> None:
+    """To the newest that the target runs the model in. Raises GraphoptError if that can't be."""
+    if rewriter.target.is_chosen and options.opset is None:
+        wanted = last_opset(rewriter.model, rewriter.target)
+        if wanted < rewriter.model.opset:
+            opset.convert(rewriter, replace(options, opset=wanted))
+
+
+def choose_loaders(rewriter: Rewriter, options: Options) -> None:
+    """The target; or, unless a flag changes opset or types, each runtime that loads the model."""
+    model = rewriter.model
+    if rewriter.target.is_chosen:
+        rewriter.keep_loadable_in([rewriter.target])
+    elif options.opset is None and options.dtype is None:
+        current = (each for each in TARGETS.values() if model.opset <= each.opset_of_its_day)
+        rewriter.keep_loadable_in([each for each in current if not any(obstacles(model, each))])
+
+
+def repair(rewriter: Rewriter, _options: Options) -> None:
+    """Its rules see only the nodes that one of the loaders would not take."""
+    if any(map(rewriter.obstacles, rewriter.model.walk())):
+        rewriter.apply(_RULES)
+
+
+def lower_versions(rewriter: Rewriter, _options: Options) -> None:
+    """This comes last, since the passes may remove what needed a newer one."""
+    model, target = rewriter.model, rewriter.target
+    if not target.is_chosen:
+        return
+    for domain, version in model.opsets.items():
+        if version > target.newest_of_domain.get(domain, version):
+            ir_version.drop_if_unused(rewriter, domain)
+    if model.header.ir_version > target.newest_ir:
+        ir_version.lower(rewriter)
+
+
+def remarks(model: Model, options: Options) -> Remarks:
+    return Remarks(warnings=[*_warnings(model, options)] if options.target else [])
+
+
+def _warnings(model: Model, options: Options) -> Iterator[str]:
+    for obstacle in obstacles(model, target_for(options)):
+        is_told = obstacle.is_of_opset and options.opset is not None  # by the conversion
+        if not is_told:
+            yield obstacle.message + "; --input-shape fixes them" * obstacle.is_of_sizes

@@ -1,0 +1,50 @@
+"""Writes out the arguments that a node may leave to their defaults, or give in short."""
+
+from graphopt.ir import dims, facts, forms
+from graphopt.ir.builder import Builder
+from graphopt.ir.graph import Node, Value
+from graphopt.ir.rules import rule
+
+
+@rule(*forms.NO_KERNEL_SHAPE.ops)
+def name_kernel_shape(node: Node, build: Builder) -> Value | None:
+    kernel = dims.static((node.inputs[1].shape or ())[2:])
+    if not kernel or not forms.NO_KERNEL_SHAPE.applies(node, build.opset):
+        return None
+    return build.like(node, kernel_shape=kernel).output
+
+
+@rule("Resize")
+def name_coordinate_mode(node: Node, build: Builder) -> Value | None:
+    if not forms.NO_COORDINATE_MODE.applies(node, build.opset):
+        return None
+    return build.like(node, coordinate_transformation_mode="half_pixel").output
+
+
+@rule("Pad")
+def pad_every_axis(node: Node, build: Builder) -> Value | None:
+    axes, pads, rank = facts.ints(node, "axes"), facts.ints(node, "pads"), node.inputs[0].rank
+    if axes is None or pads is None or not rank or len(pads) != 2 * len(axes):
+        return None
+    whole = [0] * 2 * rank
+    for axis, begin, end in zip(axes, pads, pads[len(axes) :], strict=False):
+        whole[axis % rank], whole[axis % rank + rank] = begin, end
+    return build.like(node, pads=whole, axes=None).output
+
+
+@rule("Squeeze")
+def name_squeezed_axes(node: Node, build: Builder) -> Value | None:
+    shape = dims.static(node.inputs[0].shape)
+    if shape is None or not forms.SQUEEZE_OF_ALL.applies(node, build.opset):
+        return None
+    axes = [axis for axis, size in enumerate(shape) if size == 1]
+    return build.like(node, axes=axes).output if axes else node.inputs[0]
+
+
+@rule("Split")
+def name_split_sizes(node: Node, build: Builder) -> list[Value] | None:
+    axis = node.attrs.get("axis", 0)
+    sizes = dims.static(part.shape[axis] for part in node.outputs if part.shape)
+    if sizes is None or len(sizes) != len(node.outputs):
+        return None
+    return list(build.like(node, split=sizes, num_outputs=None).outputs)

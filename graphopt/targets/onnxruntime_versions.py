@@ -1,0 +1,45 @@
+"""What the older versions of onnxruntime lack, against the newest."""
+
+from dataclasses import replace
+
+from graphopt.ir.target import Quirk, Target
+from graphopt.targets.onnxruntime import ONNXRUNTIME
+
+# From each minor version on: the newest opset, IR version, and opset of ai.onnx.ml.
+_LOADS = {
+    12: (17, 8, 3),
+    14: (18, 8, 3),
+    15: (19, 9, 3),
+    17: (20, 9, 4),
+    18: (21, 10, 5),
+    21: (22, 10, 5),
+    23: (23, 11, 5),
+    24: (25, 13, 5),
+    25: (26, 13, 5),
+}
+_FIRST_KERNEL = {"DeformConv": 25, "TensorScatter": 25}
+# The opset at which a kernel ended, and the version that has it there again.
+_GAPS = {"QLinearMatMul": (21, 20), "LpNormalization": (22, 25)}
+_BLOCKS_OF_EIGHT_BITS = 23
+
+
+def _older(minor: int) -> Target:
+    opset, ir, ml = _LOADS[max(first for first in _LOADS if first <= minor)]
+    missing = {op for op, first in _FIRST_KERNEL.items() if minor < first}
+    gaps = {op: end for op, (end, mended) in _GAPS.items() if minor < mended}
+    return replace(
+        ONNXRUNTIME,
+        version=f"1.{minor}",
+        newest_opset=opset,
+        newest_ir=ir,
+        newest_of_domain={"ai.onnx.ml": ml},
+        missing_operators=ONNXRUNTIME.missing_operators | missing,
+        kernels_end={**ONNXRUNTIME.kernels_end, **gaps},
+        quirks=ONNXRUNTIME.quirks | {Quirk.MISHANDLES_EMPTY_INPUTS},
+        own_operators=ONNXRUNTIME.own_operators if minor >= _BLOCKS_OF_EIGHT_BITS else frozenset(),
+        worth_an_opset={},  # their fused kernels were not timed
+    )
+
+
+_NEWEST = int(ONNXRUNTIME.version.removeprefix("1."))
+VERSIONS = {each.version: each for each in (*map(_older, range(min(_LOADS), _NEWEST)), ONNXRUNTIME)}

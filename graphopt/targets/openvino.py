@@ -1,0 +1,26 @@
+"""OpenVINO's CPU plugin, which reads a model of any opset and compiles it anew."""
+
+from dataclasses import replace
+
+from graphopt.ir.speeds import Speeds
+from graphopt.ir.target import Fusion
+from graphopt.targets.onnxruntime import VERIFIABLE
+
+# It takes some operators on sequences, in the patterns that it can make tensors of.
+_MISSING = (
+    "Bernoulli BitCast CausalConvWithState CumProd DequantizePacked Det Expm1 GeGLU GroupedMatMul "
+    "ImageDecoder LinearAttention Log1p LogCumSumExp MelWeightMatrix Pack Unpack SwiGLU "
+    "SequenceMap RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer"
+)
+
+OPENVINO = replace(
+    VERIFIABLE,
+    name="openvino",
+    version="2026.5",
+    missing_operators=frozenset(_MISSING.split()),
+    fusions=frozenset(Fusion) - {Fusion.BERT_ATTENTION},
+    # It applies a HardSwish inside the convolution, but makes several steps of a HardSigmoid.
+    worth_an_opset={"HardSwish": 14},
+    # It chooses its own layouts, pads channels, and takes small powers by multiplying.
+    speeds=Speeds(node=2000, quick_powers=frozenset({2, 3})),
+)
