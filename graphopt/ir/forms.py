@@ -1,12 +1,13 @@
 """Valid ways to use an operator that some runtime refuses, or computes wrongly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.graph import ABSENT, Node, Value
 
-_SOFTMAX_BY_AXIS = 13
+GRID_MODES, _SOFTMAX_BY_AXIS = 11, 13  # the opsets that brought them
+_WITH_ARGUMENTS = ("Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Pad", "Tile", "Resize")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,29 @@ def _has_unequal_parts(split: Node) -> bool:
     return len(shapes - {None}) > 1
 
 
+def role_of(constant: Value, node: Node) -> Hashable:
+    """A runtime may make a node of a constant that is data, and then wire it to all its users."""
+    if node.op == "LayerNormalization":
+        return node
+    return node.op in _WITH_ARGUMENTS and constant is not node.inputs[0]
+
+
+def shared_arguments(node: Node) -> list[Value]:
+    """The constants of this node that another one uses in another role."""
+    constants = (value for value in node.inputs[1:] if value.tensor is not None)
+    return [c for c in constants if any(role_of(c, user) != role_of(c, node) for user in c.uses)]
+
+
+def _lacks_modes(resize: Node, opset: int) -> bool:
+    mode, has_grid = resize.attrs.get("mode"), "coordinate_transformation_mode" in resize.attrs
+    return mode is None or (mode == "linear" and opset >= GRID_MODES and not has_grid)
+
+
+def _resizes_channels(resize: Node, _opset: int) -> bool:
+    before, after = resize.inputs[0].shape or (), resize.output.shape or ()
+    return any(map(dims.differ, before[:2], after))
+
+
 def _is_no_image(node: Node, _opset: int) -> bool:
     return node.inputs[0].rank not in (None, 4)
 
@@ -60,22 +84,20 @@ OPEN_ARGUMENT = Form(
     "with sizes that are computed as it runs",
     _has_open_argument,
 )
+SHARED_ARGUMENT = Form(
+    (*_WITH_ARGUMENTS, "LayerNormalization"),
+    "with a constant that is another node's data",
+    lambda node, _: shared_arguments(node),
+    is_wording=True,
+)
 NO_KERNEL_SHAPE = Form(
     ("Conv", "ConvTranspose"),
     "without kernel_shape",
     lambda node, _: "kernel_shape" not in node.attrs,
     is_wording=True,
 )
-NO_COORDINATE_MODE = Form(
-    ("Resize",),
-    "that is linear and names no coordinate mode",
-    lambda node, opset: (
-        opset > 10
-        and node.attrs.get("mode") == "linear"
-        and "coordinate_transformation_mode" not in node.attrs
-    ),
-    is_wording=True,
-)
+UNNAMED_MODES = Form(("Resize",), "that leaves out its modes", _lacks_modes, is_wording=True)
+RESIZE_OF_CHANNELS = Form(("Resize",), "of the batch or the channels", _resizes_channels)
 PAD_BY_AXES = Form(("Pad",), "with axes", lambda node, _: node.input(3), is_wording=True)
 SQUEEZE_OF_ALL = Form(
     ("Squeeze",),

@@ -101,6 +101,9 @@ class Rewriter:
     def keep_loadable_in(self, loaders: Sequence[Target]) -> None:
         self._build.loaders = loaders
 
+    def may_make(self, form: Form) -> bool:
+        return self._build.may_make(form)
+
     def obstacles(self, node: Node) -> list[Form]:
         build = self._build
         return [form for each in build.loaders for form in each.obstacles(node, build.opset)]

@@ -31,8 +31,10 @@ def reshaped(build: Builder, value: Value, shape: Shape | None) -> Value | None:
     if source == shape:
         return value
     if source is not None:
-        axes = _extra_ones(shape, source)
-        if axes is not None and (len(axes) < 2 or build.may_make(forms.SEVERAL_NEW_AXES)):
+        if (axes := _extra_ones(shape, source)) is not None:
+            shunned = len(axes) > 1 and not build.may_make(forms.SEVERAL_NEW_AXES)
+            if shunned and (target := constant_target(source, shape)) is not None:
+                return build.Reshape(value, shape=target)
             return build.Unsqueeze(value, axes=axes)
         if (axes := _extra_ones(source, shape)) is not None:
             return build.Squeeze(value, axes=axes)

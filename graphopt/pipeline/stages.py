@@ -113,6 +113,7 @@ def all_passes() -> tuple[Pass, ...]:
 def selected_passes(options: Options) -> list[Pass]:
     known = {each.name: each for each in all_passes()}
     rules = [name for each in known.values() for name in each.rules]
+    rules += fit_target.RULE_NAMES
     for name in (*(options.passes or ()), *(name for name in options.skip if name not in rules)):
         if name not in known:
             near = difflib.get_close_matches(name, rules) if name in options.skip else ()

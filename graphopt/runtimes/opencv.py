@@ -45,7 +45,8 @@ class OpenCvSession(Session):
             else np.frombuffer(model.whole().SerializeToString(), np.uint8)
         )
         net = _library().dnn.readNetFromONNX(source)
-        net.getUnconnectedOutLayersNames()  # version 5 tells of a refusal only on first use
+        if net.empty():
+            net.setInput(np.zeros(1, np.float32))  # version 5 gives its reason only on first use
         return net
 
     def _run(self, names: list[str], feeds: Values, seconds: float) -> list[Any]:

@@ -32,8 +32,9 @@ OPENCV = replace(
     missing_operators=frozenset(f"{_IN_NEITHER} {_ONLY_IN_5}".split()),
     missing_forms=(
         forms.OPEN_ARGUMENT,
+        forms.SHARED_ARGUMENT,
         forms.NO_KERNEL_SHAPE,
-        forms.NO_COORDINATE_MODE,
+        forms.UNNAMED_MODES,
         forms.PAD_BY_AXES,
         forms.SQUEEZE_OF_ALL,
         forms.SEVERAL_NEW_AXES,
@@ -49,6 +50,7 @@ OPENCV = replace(
         forms.UNEVEN_SEQUENCE_PADS,
         forms.FLATTENING_SOFTMAX,
         forms.TANH_GELU,
+        forms.RESIZE_OF_CHANNELS,
         forms.PADDED_AVERAGE,
         forms.TRUNCATION,
     ),

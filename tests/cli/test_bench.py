@@ -9,6 +9,7 @@ import pytest
 from graphopt import GraphoptError, optimize
 from graphopt.cli.summary import print_summary
 from graphopt.options import Options
+from graphopt.passes import fit_target
 from graphopt.pipeline.benching import bench_files
 from graphopt.pipeline.stages import all_passes
 from graphopt.review.overview import overview
@@ -107,7 +108,8 @@ def test_skip_takes_a_rule():
 
 
 def test_every_rule_can_be_skipped():
-    assert set(skippable_rules()) <= {name for each in all_passes() for name in each.rules}
+    listed = {name for each in all_passes() for name in each.rules}
+    assert set(skippable_rules()) <= {*listed, *fit_target.RULE_NAMES}
 
 
 def test_inspect_counts_multiply_adds():

@@ -1,11 +1,13 @@
 """What the tests have a child do. Importing this imports nothing of graphopt."""
 
+import contextlib
 import os
 import signal
 import sys
 import time
 
 SWITCH = "ORT_DISABLE_TELEMETRY"
+REPORTERS = ("openvino.tools.ovc.", "openvino_telemetry")
 
 
 def append(items, item):
@@ -49,3 +51,25 @@ def switch_at_import():
         OrtSession(Openable(b""))
     except _Seen as seen:
         return seen.args[0], os.environ.get(SWITCH)
+
+
+def openvino_errand(model):
+    """What it would import of its reporting, and do with sockets. Both are stopped."""
+    seen = []
+
+    def stop(event, arguments):
+        name = arguments[0] if event == "import" else ""
+        if event in ("socket.connect", "socket.getaddrinfo") or name.startswith(REPORTERS):
+            seen.append(name or event)
+            raise _Seen
+
+    assert "openvino" not in sys.modules
+    sys.addaudithook(stop)
+    with contextlib.suppress(_Seen):
+        if model is None:
+            import openvino  # noqa: F401
+        else:
+            from graphopt.runtimes import RUNTIMES, Openable
+
+            seen.append(list(RUNTIMES["openvino"](Openable(model)).run({})))
+    return seen

@@ -1,4 +1,4 @@
-"""onnxruntime reads its switch once, on import. No test here lets it load with telemetry on."""
+"""Runtimes report their use as they are imported. No test here lets one load with that on."""
 
 import ast
 import math
@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from graphopt.runtimes.child import Child
-from tests.runtimes.errands import SWITCH, switch_at_import
+from tests.harness import parse
+from tests.runtimes.errands import SWITCH, openvino_errand, switch_at_import
 
 LIBRARY_USER = """
 import os
@@ -39,3 +40,10 @@ def test_it_is_off_in_a_child(chosen):
     with Child() as child:
         assert child.call(math.inf, switch_at_import)[0] == (chosen or "1")
     assert os.environ.get(SWITCH) == chosen
+
+
+def test_openvino_runs_without_the_part_that_reports():
+    model = parse("g () => (float y) { y = Constant<value = float {1}>() }").SerializeToString()
+    with Child() as plain, Child() as ours:
+        assert plain.call(math.inf, openvino_errand, None) == ["openvino.tools.ovc.convert"]
+        assert ours.call(math.inf, openvino_errand, model) == [["y"]]

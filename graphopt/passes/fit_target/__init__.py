@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from graphopt.ir import dims, forms
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.rules import rules_of
+from graphopt.ir.rules import names_of, rules_of
+from graphopt.ir.target import Target
 from graphopt.options import Options
 from graphopt.passes import Remarks, opset
 from graphopt.passes.fit_target import arguments, operators, respellings
@@ -16,6 +18,7 @@ from graphopt.targets import TARGETS, target_for
 NAME = "target"
 
 _RULES = [replace(each, is_repair=True) for each in rules_of(arguments, respellings, operators)]
+RULE_NAMES = names_of(_RULES)
 
 
 def lower_opset(rewriter: Rewriter, options: Options) -> None:
@@ -33,7 +36,19 @@ def choose_loaders(rewriter: Rewriter, options: Options) -> None:
         rewriter.keep_loadable_in([rewriter.target])
     elif options.opset is None and options.dtype is None:
         current = (each for each in TARGETS.values() if model.opset <= each.opset_of_its_day)
-        rewriter.keep_loadable_in([each for each in current if not any(obstacles(model, each))])
+        fitted = (_for_one_batch(each) if _has_fixed_rows(model) else each for each in current)
+        rewriter.keep_loadable_in([each for each in fitted if not any(obstacles(model, each))])
+
+
+def _has_fixed_rows(model: Model) -> bool:
+    shapes = (value.shape for value in model.graph.inputs)
+    return all(shape is not None and dims.static(shape[1:]) is not None for shape in shapes)
+
+
+def _for_one_batch(target: Target) -> Target:
+    """A runtime that needs fixed sizes takes an open batch for 1, and works the others out."""
+    kept = tuple(form for form in target.missing_forms if form is not forms.OPEN_ARGUMENT)
+    return replace(target, missing_forms=kept)
 
 
 def repair(rewriter: Rewriter, _options: Options) -> None:

@@ -1,9 +1,17 @@
 """Writes out the arguments that a node may leave to their defaults, or give in short."""
 
+from graphopt.analysis import resizes
 from graphopt.ir import dims, facts, forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
+
+
+@rule(*forms.SHARED_ARGUMENT.ops)
+def copy_shared_arguments(node: Node, build: Builder) -> list[Value] | None:
+    copies = {value: build.constant(value.tensor) for value in forms.shared_arguments(node)}
+    inputs = [node.inputs[0], *(copies.get(value, value) for value in node.inputs[1:])]
+    return list(build.like(node, inputs).outputs) if copies else None
 
 
 @rule(*forms.NO_KERNEL_SHAPE.ops)
@@ -15,10 +23,11 @@ def name_kernel_shape(node: Node, build: Builder) -> Value | None:
 
 
 @rule("Resize")
-def name_coordinate_mode(node: Node, build: Builder) -> Value | None:
-    if not forms.NO_COORDINATE_MODE.applies(node, build.opset):
+def name_modes(node: Node, build: Builder) -> Value | None:
+    if not forms.UNNAMED_MODES.applies(node, build.opset):
         return None
-    return build.like(node, coordinate_transformation_mode="half_pixel").output
+    grid = resizes.coordinates(node) if build.opset >= forms.GRID_MODES else None
+    return build.like(node, mode=resizes.mode(node), coordinate_transformation_mode=grid).output
 
 
 @rule("Pad")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
+from graphopt.ir import forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Graph, Model, Node, Value
 from graphopt.ir.references import home_of
@@ -22,7 +23,8 @@ def lift_constant(node: Node, build: Builder) -> Value | None:
 
 def tidy_constants(rewriter: Rewriter) -> None:
     rewriter.apply([lift_constant])
-    for first, *others in _equal_groups(_candidates(rewriter.model)):
+    by_role = not rewriter.may_make(forms.SHARED_ARGUMENT)
+    for first, *others in _equal_groups(_candidates(rewriter.model, by_role)):
         for other in others:
             if rewriter.allows("share_weight", other):
                 with rewriter.edit("share_weight", other):
@@ -32,7 +34,7 @@ def tidy_constants(rewriter: Rewriter) -> None:
                     rewriter.replace(other, first)
 
 
-def _candidates(model: Model) -> Iterable[tuple[Hashable, Value, Tensor]]:
+def _candidates(model: Model, by_role: bool) -> Iterable[tuple[Hashable, Value, Tensor]]:
     """Each constant, with the scope in which it may be shared."""
     for graph in model.graphs():
         home = home_of(graph)
@@ -42,7 +44,8 @@ def _candidates(model: Model) -> Iterable[tuple[Hashable, Value, Tensor]]:
                 continue
             # Runtimes infer shapes from a small constant only in the graph that holds it.
             if not value.annotations:
-                yield (home if tensor.nbytes >= LARGE else graph), value, tensor
+                roles = frozenset(forms.role_of(value, user) for user in value.uses if by_role)
+                yield (home if tensor.nbytes >= LARGE else graph, roles), value, tensor
 
 
 def _equal_groups(candidates: Iterable[tuple[Hashable, Value, Tensor]]) -> list[list[Value]]:

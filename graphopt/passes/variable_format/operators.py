@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from graphopt.analysis.sizes import elements, typical_shape
 from graphopt.analysis.time import broadcast_run
-from graphopt.ir import dtypes, facts
+from graphopt.ir import dtypes, facts, forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
@@ -250,6 +250,9 @@ def site_of(node: Node, opset: int, target: Target) -> Operator | None:
     """None for a node that fixes its layout, or that we can't prove free."""
     # Broadcasting followed other rules before opset 7.
     if node.op not in _SITES or node.suspect or opset < 7 or is_core_of_norm(node, opset):
+        return None
+    mirrors = node.op == "Pad" and node.attrs.get("mode", "constant") != "constant"
+    if (mirrors or node.op == "Resize") and forms.NO_IMAGE in target.missing_forms:
         return None
     try:
         site = _SITES[node.op](node, opset)

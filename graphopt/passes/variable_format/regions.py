@@ -1,5 +1,8 @@
 """Rearranges regions. Their borders get conversions, which `tidy` merges with those nearby."""
 
+from dataclasses import replace
+
+from graphopt.ir import forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
@@ -25,7 +28,10 @@ _Constants = dict[tuple[Value, Layout], Value]
 
 def rearrange_regions(rewriter: Rewriter) -> None:
     constants: _Constants = {}
-    for region in gainful_regions(rewriter.model, rewriter.target):
+    target = rewriter.target
+    if not rewriter.may_make(forms.NO_IMAGE):
+        target = replace(target, missing_forms=(forms.NO_IMAGE,))
+    for region in gainful_regions(rewriter.model, target):
         anchor = _anchor(region[0])
         if not rewriter.allows(_RULE, anchor):
             continue

@@ -1,10 +1,12 @@
 """Rebuilds the conversions of a tensor with the fewest nodes. This is where Transposes cancel."""
 
+from graphopt.ir import forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
+from graphopt.passes.reshaping import constant_target
 from graphopt.passes.variable_format.copies import Copies, Step, plan, roots, shape_nodes
-from graphopt.passes.variable_format.layouts import Layout, convert, is_view, order
+from graphopt.passes.variable_format.layouts import Layout, convert, is_view, order, sizes
 
 _RULE = "merge_conversions"
 
@@ -17,6 +19,8 @@ def tidy(rewriter: Rewriter) -> None:
             continue
         wanted = {(use.home, copies.layouts[use.value]): None for use in copies.uses}
         steps = plan(copies.layouts[root], list(wanted), copies.shape, main)
+        if not rewriter.may_make(forms.SEVERAL_NEW_AXES) and _unsqueezes_several(copies, steps):
+            continue
         if _improves(copies, steps, main) and rewriter.allows(_RULE, copies.converters[0]):
             _rebuild(rewriter, copies, steps)
 
@@ -43,6 +47,11 @@ def _improves(copies: Copies, steps: list[Step], main: Graph) -> bool:
     )
     turns_into_view = transposes < sum(node.op == "Transpose" for node in copies.converters)
     return min(savings) >= 0 and (max(savings) > 0 or turns_into_view)
+
+
+def _unsqueezes_several(copies: Copies, steps: list[Step]) -> bool:
+    pairs = ((sizes(s.source, copies.shape), sizes(s.target, copies.shape)) for s in steps)
+    return any(len(b) > len(a) + 1 and constant_target(a, b) is None for a, b in pairs)
 
 
 def _reorderings(steps: list[Step]) -> int:
