@@ -76,6 +76,11 @@ class Emitter(Builder):
         if domain not in self.model.opsets:
             self.model.header.opset_import.add(domain=domain, version=1)
 
+    def require_opset_19(self) -> None:
+        """It only adds to opset 18, so the nodes made so far stay as they are."""
+        self.opset = self.model.header.opset_import[0].version = 19
+        self.model.header.ir_version = 9
+
     def literal(self, number: float, dtype: int) -> Value:
         """Paddle bounds integers with the limits of floats, and floats with those of doubles."""
         if dtype in dtypes.INTEGERS:
@@ -86,6 +91,12 @@ class Emitter(Builder):
 
     def times(self, x: Value, factor: float) -> Value:
         return x if factor == 1 else self.Mul(x, factor)
+
+    def round_outward(self, x: Value) -> Value:
+        """A half goes away from zero, where Round takes it to the even number."""
+        nearest = self.Round(x)
+        halfway = self.Equal(self.Abs(self.Sub(x, nearest)), 0.5)
+        return self.Where(halfway, self.Add(x, self.Mul(self.Sign(x), 0.5)), nearest)
 
     def product(self, sizes: Sequence[Size]) -> Size:
         factor = math.prod(size for size in sizes if isinstance(size, int))

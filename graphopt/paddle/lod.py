@@ -114,3 +114,9 @@ class TimeMajor:
     def unpad(self, padded: Value) -> Value:
         """For one vector a step and sequence."""
         return self.b.Gather(self.b.Flatten(padded, axis=2), self.places)
+
+
+def tally(b: Emitter, owner: Value, count: Size) -> Value:
+    """How many items each of `count` sequences has, given each item's sequence."""
+    zeros = b.full(0, dtypes.INT64, count)
+    return b.ScatterElements(zeros, owner, b.full_like(1, owner), reduction="add")

@@ -47,7 +47,7 @@ masked_fill = * X Mask Value -> Out
 full = fill_constant -> Out
 full_with_tensor = fill_constant @value @shape -> Out
 full_like empty_like = fill_any_like X @value -> Out
-empty = fill_constant @shape -> Out
+empty = * @shape -> Out
 full_batch_size_like = fill_constant_batch_size_like Input -> Out
 assign_value full_int_array = assign_value -> Out value=values
 uniform = uniform_random @shape @min @max -> Out
@@ -129,7 +129,23 @@ affine_grid = * Theta @output_shape -> Output
 prior_box = * Input Image -> Boxes Variances
 box_coder = * PriorBox PriorBoxVar TargetBox -> OutputBox
 yolo_box = * X ImgSize -> Boxes Scores
-roi_align = * X ROIs RoisNum -> Out
+box_clip = * Input ImInfo -> Output
+roi_align roi_pool psroi_pool = * X ROIs RoisNum -> Out
+deformable_conv = * Input Offset Filter Mask -> Output
+nms = * Boxes -> KeepBoxesIdxs threshold=iou_threshold
+multiclass_nms3 = * BBoxes Scores RoisNum -> Out Index NmsRoisNum
+matrix_nms = * BBoxes Scores -> Out Index RoisNum
+generate_proposals = generate_proposals_v2 Scores BboxDeltas ImShape Anchors Variances \
+    -> RpnRois RpnRoiProbs RpnRoisNum pre_nms_top_n=pre_nms_topN post_nms_top_n=post_nms_topN
+distribute_fpn_proposals = * FpnRois RoisNum -> MultiFpnRois MultiLevelRoIsNum RestoreIndex
+collect_fpn_proposals = * MultiLevelRois MultiLevelScores MultiLevelRoIsNum \
+    -> FpnRois RoisNum post_nms_topn=post_nms_topN
+atan2 = * X1 X2 -> Out
+dist = * X Y -> Out
+unique = * X -> Out Indices Index Counts
+partial_concat partial_sum = * X -> Out
+multinomial = * X @num_samples -> Out
+print = * In -> Out
 batch_norm = * X Mean Variance Scale Bias -> Y data_format=data_layout
 layer_norm instance_norm = * X Scale Bias -> Y
 group_norm = * X Scale Bias -> Y data_format=data_layout
@@ -152,7 +168,11 @@ array_write = write_to_array Array X I -> Out
 array_to_tensor = tensor_array_to_tensor X -> Out
 """
 # Attributes that the name implies.
-IMPLIED: dict[str, dict[str, object]] = {"tril": {"lower": True}, "shape64": {"dtype": 3}}
+IMPLIED: dict[str, dict[str, object]] = {
+    "tril": {"lower": True},
+    "shape64": {"dtype": 3},
+    "unique": {"is_sorted": True},
+}
 
 
 class Signature(NamedTuple):

@@ -15,11 +15,10 @@ REFUSED = {
     r"1: L\.matmul\(x\(3\), x\(3\), True": "transpose_X=True",
     r".: train\(L\.group_norm": "unsupported Paddle operators: group_norm_grad",
     r"1: train\(L\.lrn": "gradient of LRN",
-    r'2: F\.grid_sample.*"nearest"|3: F\.grid_sample.*"nearest", "reflection"': "mode='nearest'",
     r".*return_mask": "an output that is not supported",
     **{
         rf".*\.{name}\(": f"unsupported Paddle operators: .*{name}"
-        for name in ("space_to_depth", "multiclass_nms", "fmax", "cumprod", "diagonal")
+        for name in ("space_to_depth", "fmax", "cumprod", "diagonal")
     },
 }
 # Paddle 1.8 gives uninitialized results for these in the last run, which has empty sequences.

@@ -62,10 +62,7 @@ def formula(op: Call, b: Emitter) -> Result:
 def round_halves(op: Call, b: Emitter) -> Result:
     """Paddle 3 rounds a half to even, as ONNX does; the earlier ones round it away from zero."""
     x = op.input()
-    if op.version >= (3, 0):
-        return b.Round(x)
-    halfway = b.Equal(b.Abs(b.Sub(x, b.Round(x))), 0.5)
-    return b.Where(halfway, b.Add(x, b.Mul(b.Sign(x), 0.5)), b.Round(x))
+    return b.Round(x) if op.version >= (3, 0) else b.round_outward(x)
 
 
 @converts("leaky_relu", lod="X")

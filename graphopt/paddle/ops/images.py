@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 from graphopt.paddle.call import Call, Result, converts
@@ -120,35 +119,3 @@ def maxout(op: Call, b: Emitter) -> Result:
     axis = axis_of(x, op.integer("axis", 1))
     sizes = *b.sizes(x, 0, axis), fixed_size(x, axis) // groups, groups, *b.sizes(x, axis + 1)
     return b.ReduceMax(b.reshape(x, *sizes), axes=[axis + 1], keepdims=0)
-
-
-@converts("grid_sampler", out="Output")
-def grid_sample(op: Call, b: Emitter) -> Result:
-    if rank(op.input()) != 4:
-        raise GraphoptError("only images of two spatial axes are supported")
-    padding = op.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
-    # ONNX rounds a half to even, and then reflects. Paddle reflects first, and 2 rounds outward.
-    rounds_alike = op.version >= (3, 0) and padding != "reflection"
-    modes = ("bilinear", "nearest") if rounds_alike else ("bilinear",)
-    return b.GridSample(
-        op.input(),
-        op.input("Grid"),
-        mode=op.choice("mode", modes, "bilinear"),
-        padding_mode=padding,
-        align_corners=int(op.flag("align_corners", True)),
-    )
-
-
-@converts("affine_grid", out="Output")
-def affine_grid(op: Call, b: Emitter) -> Result:
-    theta, shape = op.input("Theta"), op.vector("output_shape", "OutputShape")
-    if fixed_size(shape, 0) != 4:
-        raise GraphoptError("only images of two spatial axes are supported")
-    plane, corners, coordinates = b.vector(b.cut(shape, 2), 1), op.flag("align_corners", True), []
-    for axis in (3, 2):
-        size = b.Cast(b.pick(shape, axis), to=theta.dtype)
-        doubled = b.Sub(b.Add(b.Mul(b.Range(0, size, 1), 2), 1), size)
-        line = b.Div(doubled, b.Sub(size, 1) if corners else size)
-        coordinates.append(b.Expand(b.aligned(line, axis - 2, 3), plane))
-    points = b.Concat(*coordinates, b.full(1, theta.dtype, plane), axis=2)
-    return b.MatMul(points, b.Unsqueeze(b.move_axis(theta, 1, 2), axes=[1]))
