@@ -76,6 +76,6 @@ def pool_by_position(op: Call, b: Emitter) -> Result:
         line = b.Mul(b.Add(b.Mul(planes, plane[0]), row), plane[1])
         return b.Sub(*(b.Gather(totals, b.Add(line, column)) for column in (right, left)))
 
-    count = b.Cast(b.Max(b.Mul(b.Sub(bottom, top), b.Sub(right, left)), 1), to=dtypes.DOUBLE)
-    means = b.Div(b.Sub(strip(bottom), strip(top)), b.Unsqueeze(count, axes=[3]))
+    area = b.Cast(b.Max(b.Mul(b.Sub(bottom, top), b.Sub(right, left)), 1), to=dtypes.DOUBLE)
+    means = b.Div(b.Sub(strip(bottom), strip(top)), b.Unsqueeze(area, axes=[3]))
     return b.move_axis(b.cast(means, x.dtype), 3, 1)
