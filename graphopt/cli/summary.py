@@ -29,7 +29,7 @@ def print_summary(report: Report) -> None:
     if report.speed is not None and report.speed.is_slowdown:
         print_warning(
             f"{report.source}: the result runs slower here, at {report.speed.speedup:.2f}x; "
-            "`graphopt bench` shows where, and --skip leaves out a pass or a rule"
+            "`graphopt bench` shows where the time goes"
         )
 
 

@@ -20,10 +20,13 @@ class Grid(NamedTuple):
     high: int
     block: int = 0  # rows that share a scale; 0 means all
     shrinks: tuple[float, ...] = (1,)  # the shares of the largest weight to try as the range
+    pair_limit: int = 0  # if set, of the sum of rows 2k and 2k + 1
 
 
-# x86 without VNNI adds two products of a uint8 and an int8 in 16 bits: 2 * 255 * 64 just fits.
+# x86 without VNNI adds two neighbouring products of a uint8 and an int8 in 16 bits, where
+# 255 * 128 just fits. A kernel whose pairs are not known needs that of any two weights.
 UNSATURATED = Grid(-64, 64)
+UNSATURATED_PAIRS = Grid(-127, 127, pair_limit=128)
 EIGHT_BITS = Grid(-127, 127)
 
 
@@ -42,8 +45,9 @@ def round_weights(weights: Array, grid: Grid, feedback: Array | None = None) -> 
     if feedback is None:
         blocks = weights.reshape(-1, grid.block or inputs, outputs)
         scales = _scales(blocks, grid)
-        levels = _levels(blocks, scales[:, None], grid).astype(np.int8)
-        return Rounded(levels.reshape(weights.shape), scales)
+        rounded = _levels(blocks, scales[:, None], grid).reshape(weights.shape)
+        _limit_pair(rounded[: inputs - 1 : 2], rounded[1::2], grid)
+        return Rounded(rounded.astype(np.int8), scales)
     step = grid.block or _BATCH
     found = [] if grid.block else [_scales(weights[None], grid)[0]]
     levels, errors = np.empty(weights.shape, np.int8), np.empty(weights.shape, np.float32)
@@ -54,7 +58,10 @@ def round_weights(weights: Array, grid: Grid, feedback: Array | None = None) -> 
             found.insert(0, _scales(wanted[None], grid)[0])
         for row in reversed(range(start, end)):
             owed = feedback[row + 1 : end, row] @ errors[row + 1 : end]
-            levels[row] = level = _levels(wanted[row - start] + owed, found[0], grid)
+            level = _levels(wanted[row - start] + owed, found[0], grid)
+            if row % 2 == 0 and row + 1 < inputs:
+                _limit_pair(level, levels[row + 1].astype(np.float32), grid)
+            levels[row] = level
             errors[row] = weights[row] - level * found[0]
     return Rounded(levels, np.stack(found))
 
@@ -76,11 +83,20 @@ def _levels(numbers: Array, scales: Array, grid: Grid) -> Array:
     return np.asarray(np.minimum(np.maximum(levels, grid.low, out=levels), grid.high, out=levels))
 
 
+def _limit_pair(levels: Array, partners: Array, grid: Grid) -> None:
+    if grid.pair_limit:
+        np.minimum(levels, grid.pair_limit - partners, out=levels)
+        np.maximum(levels, -grid.pair_limit - partners, out=levels)
+
+
 def _scales(blocks: Array, grid: Grid) -> Array:
     lowest, highest = blocks.min(1), blocks.max(1)
     largest = np.maximum(np.maximum(highest, -lowest), _TINY)
     if grid.low == -grid.high:
         full = largest / grid.high
+        if grid.pair_limit:
+            sums = np.abs(blocks[:, :-1:2] + blocks[:, 1::2]).max(1, initial=0)
+            full = np.maximum(full, sums / grid.pair_limit)
     else:
         full = np.where(highest > -lowest, largest, -largest) / grid.low  # the longer side takes it
     if len(grid.shrinks) == 1:

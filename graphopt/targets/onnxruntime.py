@@ -96,7 +96,7 @@ ONNXRUNTIME = Target(
     worth_an_opset={"Attention": 23, "RMSNormalization": 23},
     quirks=frozenset(Quirk) - {Quirk.MISHANDLES_EMPTY_INPUTS},
     speeds=_SPEEDS,
-    own_operators=frozenset({"com.microsoft.MatMulNBits"}),
+    own_operators=frozenset({"com.microsoft.MatMulNBits", "com.microsoft.MatMulIntegerToFloat"}),
     slow_cases={
         SlowCase.GATHER_ALONG_LAST_AXIS: 8,  # it copies one element at a time
         SlowCase.SOFTMAX_ALONG_INNER_AXIS: 2,  # it transposes there and back

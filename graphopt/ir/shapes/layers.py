@@ -54,6 +54,11 @@ def block_product(node: Node, _: Analysis) -> Type:
     return Type(data.dtype, data.shape and [*data.shape[:-1], node.attrs["N"]])
 
 
+@shape_rule("com.microsoft.MatMulIntegerToFloat")
+def scaled_integer_product(node: Node, analysis: Analysis) -> Type:
+    return Type(node.inputs[2].dtype, matmul(node, analysis).shape)
+
+
 @shape_rule("Einsum")
 def einsum(node: Node, _: Analysis) -> Type:
     """Sizes under one letter broadcast, as those under the dots do."""

@@ -5,7 +5,7 @@ from enum import Enum
 
 from graphopt.ir.speeds import Speeds
 from graphopt.precision.products.preparing import PLAIN, Preparation
-from graphopt.precision.rounding import EIGHT_BITS, UNSATURATED, Grid
+from graphopt.precision.rounding import EIGHT_BITS, UNSATURATED_PAIRS, Grid
 
 BLOCK = 32
 
@@ -22,16 +22,16 @@ class Method(Enum):
 INTEGER = (Method.STATIC, Method.DYNAMIC, Method.BY_TOKEN)
 BLOCKS = (Method.BLOCKS_4, Method.BLOCKS_8)
 GRIDS = {
-    **dict.fromkeys(INTEGER, UNSATURATED),
+    **dict.fromkeys(INTEGER, UNSATURATED_PAIRS),
     Method.BLOCKS_4: Grid(-8, 7, BLOCK, (1, 0.93, 0.86)),
     Method.BLOCKS_8: Grid(-127, 127, BLOCK),
     Method.STORED: EIGHT_BITS,
 }
 # How often each goes over its input and over its result, outside the product itself.
 _PASSES = {
-    Method.STATIC: (1, 2),
+    Method.STATIC: (1, 0),
     Method.DYNAMIC: (2, 0),
-    Method.BY_TOKEN: (4, 3),
+    Method.BY_TOKEN: (4, 1),
     Method.BLOCKS_4: (1, 0),
     Method.BLOCKS_8: (1, 0),
 }
@@ -41,6 +41,7 @@ _PASSES = {
 class Form:
     method: Method
     preparation: Preparation = PLAIN
+    is_fused: bool = False  # the target's own operator scales the integer product
     limits: tuple[float, float] = (0, 0)  # of the input, for the static method
 
     @property
@@ -67,8 +68,10 @@ class Form:
     ) -> float:
         inputs, outputs = shape
         passes: float = _PASSES[self.method][1] + 1
+        is_one_kernel = self.is_fused or self.method is Method.DYNAMIC
+        passes += 0 if is_one_kernel or self.method in BLOCKS else 2  # to cast and to scale
         if has_bias or self.preparation.centre is not None:
-            passes += 0.3 if self.method is Method.DYNAMIC else 1  # that kernel adds it
+            passes += 0.3 if is_one_kernel and self.method is not Method.BY_TOKEN else 1
         rate = speeds.integer_multiply_add
         if self.method in BLOCKS:
             rate = speeds.block_multiply_add[self.bits]

@@ -1,5 +1,6 @@
 """Products that share an input or a weight take one form, and a tied table takes it with them."""
 
+from dataclasses import replace
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -16,6 +17,7 @@ from graphopt.precision.products.preparing import PLAIN, Preparation, block_for,
 from graphopt.precision.products.samples import Samples, some_rows
 
 BLOCK_KERNEL = "com.microsoft.MatMulNBits"
+INTEGER_KERNEL = "com.microsoft.MatMulIntegerToFloat"
 
 _MOST_COLUMNS = 192  # that are looked at, to predict errors
 INTEGER_OPSET, INT4_OPSET = 11, 21
@@ -56,6 +58,7 @@ class Products(Layer):
             for form, error, row_error in errors(
                 samples, weights, preparation, methods, has_feedback
             ):
+                form = replace(form, is_fused=shop.target.offers(INTEGER_KERNEL))
                 relative = (error / power,) * bool(self.products) + (row_error / of_rows,) * bool(
                     self.lookups
                 )
@@ -92,7 +95,7 @@ class Products(Layer):
             for each in preparations(seen, weights, block):
                 yield (
                     each,
-                    [*INTEGER, *(m for m in blocks if m is Method.BLOCKS_4 and each is not PLAIN)],
+                    [*INTEGER, *(blocks if each is not PLAIN else ())],
                 )
         elif not self.lookups:  # the input of a language model's head is far from centred
             yield Preparation(block=block), [Method.BY_TOKEN]

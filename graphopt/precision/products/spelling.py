@@ -12,7 +12,7 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.precision.layer import Workshop
 from graphopt.precision.products.finding import Matrix, Product
 from graphopt.precision.products.forms import BLOCK, BLOCKS, INTEGER, Form, Method
-from graphopt.precision.products.layer import BLOCK_KERNEL, Products
+from graphopt.precision.products.layer import BLOCK_KERNEL, INTEGER_KERNEL, Products
 from graphopt.precision.products.preparing import Preparation, hadamard
 from graphopt.precision.products.weights import Stored, is_packed_by_output, stored_weights
 
@@ -34,8 +34,6 @@ def apply_forms(
         if form is None:
             continue
         stored = stored_weights(layer, index, form, shop)
-        if form.method in BLOCKS and layer.products and shop.target.offers(BLOCK_KERNEL):
-            rewriter.add_import(BLOCK_KERNEL.rpartition(".")[0])
         first = layer.products[0].node if layer.products else layer.lookups[0]
         with rewriter.edit(
             "quantize_product" if layer.products else "quantize_table", first
@@ -51,6 +49,13 @@ def apply_forms(
                 for node in matrix.lookups:
                     _move_to(build, node)
                     rewriter.replace(node.output, weights.rows(node.inputs[1]))
+        for domain in sorted({node.domain for node in build.nodes} - {""}):
+            rewriter.add_import(domain)
+
+
+def _own_operator(build: Builder, op: str, *inputs: object, **attrs: int) -> Value:
+    domain, _, op_type = op.rpartition(".")
+    return build.node(op_type, inputs, attrs, domain=domain).output
 
 
 def _move_to(build: Builder, node: Node) -> None:
@@ -115,10 +120,15 @@ class _Weights:
         if self.is_packed:
             inputs, outputs = self.matrix.shape
             attrs = {"K": inputs, "N": outputs, "bits": self.form.bits, "block_size": BLOCK}
-            domain, _, op_type = BLOCK_KERNEL.rpartition(".")
             attrs["accuracy_level"] = _ROUNDS_INPUT_TO_INT8
-            operands = [given.data, self.levels, self.scales]
-            result = build.node(op_type, operands, attrs, domain=domain).output
+            result = _own_operator(build, BLOCK_KERNEL, given.data, self.levels, self.scales, **attrs)
+        elif self.form.method in INTEGER and self.form.is_fused:
+            scale = given.scale if isinstance(given.scale, Value) else np.float32(given.scale)
+            operands = given.data, self.operand, scale, self.scales, given.zero, None
+            if given.row_scales is None:
+                result, bias = _own_operator(build, INTEGER_KERNEL, *operands, bias), None
+            else:
+                result = build.Mul(_own_operator(build, INTEGER_KERNEL, *operands), given.row_scales)
         elif self.form.method in INTEGER:
             result = self._integer_product(given)
         else:
@@ -140,11 +150,11 @@ class _Weights:
 
     def _bias(self, product: Product) -> Value | None:
         old, shift = product.bias, self.stored.shift
-        if old is not None and old.array is not None and shift.any():
+        if old is not None and old.array is not None:
             return self.build.constant(old.array.reshape(-1) + shift, name=old.name)
-        if old is None and self.form.preparation.centre is not None:
+        if self.form.preparation.centre is not None:
             return self.build.constant(shift, name=f"{self.matrix.weight.name}.shift")
-        return old
+        return None
 
     def rows(self, ids: Value) -> Value:
         build, each, last = self.build, self.form.preparation, ids.rank or 0
