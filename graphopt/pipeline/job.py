@@ -35,6 +35,7 @@ from graphopt.verification import Verification, Verifier
 from graphopt.verification.timing import Speed
 
 if TYPE_CHECKING:
+    from graphopt.pipeline.half_floor import HalfFloor
     from graphopt.pipeline.quantizing import Quantizing
 
 
@@ -117,18 +118,26 @@ class Job:
         if options.verify:
             verifier = runtimes.enter_context(verifier_for(self.source, options))
         self.referee = runtimes.enter_context(self._referee())
-        widening = Widening()
-        blame = Blame(lambda log: self._probe(widening.applied_to(log), options, verifier))
+        widening, floor = Widening(), self._half_floor(files)
+
+        def widened(log: Log) -> Log:
+            return widening.applied_to(floor.applied_to(log) if floor else log)
+
+        blame = Blame(lambda log: self._probe(widened(log), options, verifier))
         while True:
             with ExitStack() as attempt:
-                log = widening.applied_to(Log(options.diff, banned=blame.banned))
+                log = widened(Log(options.diff, banned=blame.banned))
                 draft = self._attempt(model, log, options, verifier, attempt)
-                widens = widening.widen_first_fault(draft.verification)
-                if not widens and not blame.undo_first_fault(log, draft.verification):
+                if not (
+                    widening.widen_first_fault(draft.verification)
+                    or blame.undo_first_fault(log, draft.verification)
+                    or (floor and floor.widen_if_missed(draft))
+                ):
                     files.enter_context(attempt.pop_all())
                     break
             model = read_model(self.source)
         draft.remarks.notes += widening.notes
+        draft = floor.judged(draft) if floor else draft
         if quantizing is not None and accepts(options, draft.verification):
             draft = quantizing.narrowed(draft, verifier, self._written, files)
         return draft, blame.undone, self._speed(verifier, draft.verification, draft.log)
@@ -139,6 +148,14 @@ class Job:
         from graphopt.pipeline.quantizing import Quantizing
 
         return Quantizing(self.source, self.options, self.progress)
+
+    def _half_floor(self, files: ExitStack) -> "HalfFloor | None":
+        if self.options.dtype != "fp16" or self.options.keep is None:
+            return None
+        from graphopt.pipeline.half_floor import HalfFloor
+
+        folder = Path(files.enter_context(tempfile.TemporaryDirectory()))
+        return HalfFloor(self.source, self.options, self.referee, folder, self.progress)
 
     def _referee(self) -> AbstractContextManager[Referee | None]:
         if not self.options.tune:

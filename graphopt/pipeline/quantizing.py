@@ -1,31 +1,26 @@
 """The second half of a trip with `--dtype int8` or `int4`: from the verified float file onward."""
 
 import math
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
-from graphopt.errors import GraphoptError, unknown_name
+from graphopt.errors import GraphoptError
 from graphopt.io import StagedModel
 from graphopt.io.packing import openable
-from graphopt.ir.graph import Model, Value
+from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.options import QUANTIZED_BITS, Options
+from graphopt.pipeline.demand import Demand
 from graphopt.pipeline.draft import Draft
-from graphopt.pipeline.real_inputs import RealInputs
 from graphopt.pipeline.running import Progress, transform
 from graphopt.pipeline.stages import narrowing_stages
 from graphopt.pipeline.verifying import subject_of
 from graphopt.precision import account, marks
-from graphopt.precision.examples import Examples
-from graphopt.precision.floor import Floor
-from graphopt.precision.keep import parse_keep
 from graphopt.precision.products.layer import BLOCK_KERNEL, INT4_OPSET, INTEGER_OPSET
 from graphopt.precision.quantizer import Quantizer, Request
-from graphopt.precision.remote import FAILURES
 from graphopt.precision.store import Store
 from graphopt.runtimes import RUNTIMES, OrtSession
 from graphopt.sources import Source, read_model
@@ -42,17 +37,9 @@ class Quantizing:
         """Raises GraphoptError on bad options or inputs, before any long work."""
         self.options, self.progress, original = options, progress, read_model(source)
         self.bits, self.target = QUANTIZED_BITS[options.dtype or ""], target_for(options)
-        self.deadline = time.monotonic() + options.time_limit
-        self.keep = None if options.keep is None else parse_keep(options.keep)
-        self.inputs = RealInputs(original, options)
         if original.training or options.as_step:
             raise GraphoptError("a training model can't be quantized, as its weights change")
-        names = options.outputs or [value.name for value in original.graph.outputs]
-        output = options.keep_output or next(iter(names), "")
-        if output not in names:
-            raise unknown_name("output", output, names)
-        self.output = options.rename.get(output, output)
-        self.inputs.require_no_nan()
+        self.demand = Demand(original, options, progress)
         needed = (
             INT4_OPSET if self.bits == 4 and not self.target.offers(BLOCK_KERNEL) else INTEGER_OPSET
         )
@@ -75,12 +62,13 @@ class Quantizing:
             return draft
         quantizer = self._quantizer(draft)
         quantizer.choose()
+        floor = quantizer.floor
         while True:
             with ExitStack() as attempt:
                 is_narrowed = any(offer.form is not None for offer in quantizer.offers)
                 result = self._written(draft, quantizer, stage, attempt) if is_narrowed else draft
-                quality = self._quality(result, quantizer.floor)
-                if quantizer.floor is None or quality >= quantizer.floor.keep.floor:
+                quality = floor.measure(openable(result.staged.path)) if floor else math.nan
+                if floor is None or quality >= floor.keep.floor:
                     files.enter_context(attempt.pop_all())
                     break
             if not quantizer.widen():
@@ -102,15 +90,14 @@ class Quantizing:
 
         # Beside the float file, since a runtime reads a candidate's weights from one folder.
         store = Store(Path(mkdtemp(dir=draft.staged.path.parent)))
-        request = Request(self.bits, open_copy, store, self.deadline, self.progress)
-        if not self.inputs:
+        demand = self.demand
+        request = Request(self.bits, open_copy, store, demand.deadline, self.progress)
+        if not demand.inputs:
             return Quantizer(request, None)
         verdict = draft.verification
         ran_there = verdict.status == "verified" and self.target.name in verdict.runtime
-        runtime = RUNTIMES[self.target.name] if ran_there else OrtSession
-        examples = Examples(self.inputs, self.output, store, self.progress, runtime)
-        output = _output_named(draft.staged.model, self.output)
-        return Quantizer(request, examples, lambda: Floor(self.keep, examples, output))
+        examples = demand.examples(store, RUNTIMES[self.target.name] if ran_there else OrtSession)
+        return Quantizer(request, examples, lambda: demand.floor(examples, draft.staged.model))
 
     def _written(
         self, draft: Draft, quantizer: Quantizer, stage: Stager, files: ExitStack
@@ -127,13 +114,3 @@ class Quantizing:
         draft = draft._replace(remarks=replace(draft.remarks, warnings=warnings))
         self.progress("write")
         return draft._replace(staged=files.enter_context(stage(model)), log=log)
-
-    def _quality(self, result: Draft, floor: Floor | None) -> float:
-        try:
-            return math.nan if floor is None else floor.measure(openable(result.staged.path))
-        except FAILURES:
-            return -math.inf
-
-
-def _output_named(model: Model, name: str) -> Value:
-    return next(value for value in model.graph.outputs if value.name == name)

@@ -7,6 +7,8 @@ from graphopt.precision.ladder import Rung
 from graphopt.precision.layer import Offer, Study
 from graphopt.precision.quantizer import Quantizer
 
+_NOT_MEASURED = {"measure": None, "floor": None, "quality": None, "input_sets": 0}
+
 
 def tell(remarks: Remarks, quantizer: Quantizer, dtype: str, quality: float) -> None:
     floor, ladder = quantizer.floor, quantizer.ladder
@@ -16,18 +18,11 @@ def tell(remarks: Remarks, quantizer: Quantizer, dtype: str, quality: float) -> 
         | {"why": _why(study, rungs, offer), "bytes": offer.bytes}
         for layer, study, rungs, offer in zip(*parts, strict=True)
     ]
-    remarks.details["quantization"] = {
-        "dtype": dtype,
-        "measure": floor and floor.keep.measure.name,
-        "floor": floor and floor.keep.floor,
-        "floor_is_default": floor and floor.is_default,
-        "quality": floor and quality,
-        "output": floor and floor.examples.output,
-        "input_sets": len(floor.examples.all) if floor else 0,
-        "sets_kept_aside": len(floor.examples.unseen) if floor else 0,
-        "trials": floor.trials if floor else 0,
-        "layers": layers,
-    }
+    measured = floor.to_json(quality) if floor else _NOT_MEASURED
+    searched = (
+        {"sets_kept_aside": len(floor.examples.unseen), "trials": floor.trials} if floor else {}
+    )
+    remarks.details["quantization"] = {"dtype": dtype, **measured, **searched, "layers": layers}
     if all(offer.form is None for offer in quantizer.offers):
         cause = "within the floor" if ladder.top and not quantizer.timed_out else "in this model"
         remarks.notes.append(f"no layer could be narrowed {cause}, so the result is in float")

@@ -13,7 +13,7 @@ from graphopt.precision.layer import Watch
 from graphopt.precision.quality import Quality, judge
 from graphopt.precision.remote import FAILURES, Remote, with_outputs
 from graphopt.precision.store import Store
-from graphopt.runtimes import Openable, OrtSession, Session, Values
+from graphopt.runtimes import Mode, Openable, OrtSession, Session, Values
 
 _MOST_SETS = 64  # to calibrate on, and again to search on
 
@@ -57,7 +57,14 @@ class Examples:
     def answer(self, index: int) -> Any:
         return self.store.recall(index)[0]
 
-    def quality(self, keep: Keep, model: Openable, indices: Sequence[int], task: str) -> Quality:
+    def quality(
+        self,
+        keep: Keep,
+        model: Openable,
+        indices: Sequence[int],
+        task: str,
+        mode: Mode = Mode.DEPLOYED,
+    ) -> Quality:
         """Raises FAILURES if the model does not run."""
 
         def pairs(remote: Remote) -> Iterator[tuple[Array, Array]]:
@@ -66,7 +73,7 @@ class Examples:
                 want, got = self.answer(index), remote.output(self.output, self.sets[index])
                 yield want, self.runtime.conformed(got, want)
 
-        with Remote(model, self.runtime) as remote:
+        with Remote(model, self.runtime, mode) as remote:
             return judge(keep, pairs(remote), len(indices))
 
 

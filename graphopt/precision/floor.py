@@ -1,6 +1,7 @@
 """Holds candidates to a floor of quality."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from graphopt.precision.examples import Examples
 from graphopt.precision.keep import Keep
 from graphopt.precision.measures import MEASURES
 from graphopt.precision.quality import is_too_few, judge
-from graphopt.runtimes import Openable
+from graphopt.precision.remote import FAILURES
+from graphopt.runtimes import Mode, Openable
 
 _CAUTION = 0.5  # of the loss that is allowed, if too few sets are left to tell
 _ENOUGH_CHOICES = 200
@@ -51,8 +53,24 @@ class Floor:
         loss = self.best - min(found)
         return 0 if loss <= 0 else loss / allowed if allowed else math.inf
 
-    def measure(self, file: Openable) -> float:
-        return self.examples.quality(self.keep, file, self.examples.all, "measure").measured
+    def measure(self, file: Openable, mode: Mode = Mode.DEPLOYED) -> float:
+        """Over all sets. A file that does not run has no quality."""
+        try:
+            return self.examples.quality(
+                self.keep, file, self.examples.all, "measure", mode
+            ).measured
+        except FAILURES:
+            return -math.inf
+
+    def to_json(self, quality: float) -> dict[str, Any]:
+        return {
+            "measure": self.keep.measure.name,
+            "floor": self.keep.floor,
+            "floor_is_default": self.is_default,
+            "quality": quality,
+            "output": self.examples.output,
+            "input_sets": len(self.examples.all),
+        }
 
 
 def _default(output: Value, answer: object, sets: int) -> Keep:

@@ -34,9 +34,11 @@ def lowest_height(
         bad, good = (bad, height) if ratio <= 1 else (height, good)
         # Each miss in a row aims lower, in case the loss does not fall as it should.
         aim = _AIM ** (trials if good == ladder.top else 1)
-        factor = (aim / ratio) ** (1 / power) if ratio > 0 else math.inf
-        height = ladder.first_within(ladder.harms[height] * max(factor, 0.01))
-        if ratio <= 1 and _is_settled(ladder, height - 1, good):
+        at_floor = ladder.harms[height] * (max(ratio ** (-1 / power), 0.01) if ratio else math.inf)
+        lowest, height = (
+            ladder.first_within(at_floor * each ** (1 / power)) for each in (1.1, aim)
+        )
+        if ratio <= 1 and _is_settled(ladder, lowest - 1, good):
             break
         if bad >= 0 and not bad < height < good:
             height = ladder.first_within(math.sqrt(ladder.harms[bad] * ladder.harms[good]))

@@ -56,7 +56,8 @@ def block_product(node: Node, _: Analysis) -> Type:
 
 @shape_rule("com.microsoft.MatMulIntegerToFloat")
 def scaled_integer_product(node: Node, analysis: Analysis) -> Type:
-    return Type(node.inputs[2].dtype, matmul(node, analysis).shape)
+    found = matmul(node, analysis)
+    return Type(node.inputs[2].dtype, found.shape if isinstance(found, Type) else None)
 
 
 @shape_rule("Einsum")

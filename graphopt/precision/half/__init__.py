@@ -1,13 +1,12 @@
 """`--dtype fp16` and `fp32`: other weights and arithmetic behind the same interface."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
-from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.versioned import dumps, reading
 from graphopt.options import Options
-from graphopt.precision.half.narrowing import bans_for, narrow
+from graphopt.precision.half.narrowing import narrow
 from graphopt.precision.half.peaks import measure_peaks
 from graphopt.precision.half.widening import widen
 
@@ -15,20 +14,12 @@ from graphopt.precision.half.widening import widen
 _MARK, _MARK_VERSION = "graphopt.dtype", 1
 
 
-def convert(rewriter: Rewriter, options: Options, keep: Collection[str] = ()) -> None:
-    """`options.inputs` must be arrays, as the model takes them now.
-
-    The nodes whose first output is named in `keep` stay float32, and so do their weights.
-    """
+def convert(rewriter: Rewriter, options: Options) -> None:
+    """`options.inputs` must be arrays, as the model takes them now."""
     if options.dtype == "fp16":
-        rewriter.log.banned |= bans_for(keep)
         _to_half(rewriter, options)
     elif options.dtype == "fp32":
         _to_float(rewriter)
-    elif options.dtype is not None:
-        raise GraphoptError(
-            f"can't convert to the type {options.dtype!r}; the choices are fp16 and fp32"
-        )
 
 
 def _to_half(rewriter: Rewriter, options: Options) -> None:

@@ -1,8 +1,8 @@
 """Products that share an input or a weight take one form, and a tied table takes it with them."""
 
-from dataclasses import replace
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 

@@ -121,14 +121,18 @@ class _Weights:
             inputs, outputs = self.matrix.shape
             attrs = {"K": inputs, "N": outputs, "bits": self.form.bits, "block_size": BLOCK}
             attrs["accuracy_level"] = _ROUNDS_INPUT_TO_INT8
-            result = _own_operator(build, BLOCK_KERNEL, given.data, self.levels, self.scales, **attrs)
+            result = _own_operator(
+                build, BLOCK_KERNEL, given.data, self.levels, self.scales, **attrs
+            )
         elif self.form.method in INTEGER and self.form.is_fused:
             scale = given.scale if isinstance(given.scale, Value) else np.float32(given.scale)
             operands = given.data, self.operand, scale, self.scales, given.zero, None
             if given.row_scales is None:
                 result, bias = _own_operator(build, INTEGER_KERNEL, *operands, bias), None
             else:
-                result = build.Mul(_own_operator(build, INTEGER_KERNEL, *operands), given.row_scales)
+                result = build.Mul(
+                    _own_operator(build, INTEGER_KERNEL, *operands), given.row_scales
+                )
         elif self.form.method in INTEGER:
             result = self._integer_product(given)
         else:

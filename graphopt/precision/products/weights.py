@@ -35,7 +35,8 @@ def is_packed_by_output(matrix: Matrix, shop: Workshop) -> bool:
 def _rounded(layer: Products, form: Form, shop: Workshop) -> Iterator[Stored]:
     preparation, columns = form.preparation, layer.columns()
     samples = None if columns is None else layer.samples(shop, columns)
-    mean = prepared_mean = np.zeros(layer.inputs, np.float32)
+    prepared_mean = np.zeros(layer.inputs, np.float32)
+    mean = prepared_mean if preparation.centre is None else preparation.centre
     feedback = None
     if samples is not None:
         rows = preparation.data(samples.rows)

@@ -7,6 +7,7 @@ from onnx.reference import ReferenceEvaluator
 from graphopt import GraphoptError, optimize
 from graphopt.options import Options
 from graphopt.precision import half
+from graphopt.precision.half.narrowing import bans_for
 from graphopt.runtimes import Openable, OrtSession
 from tests.harness import loaded, make_feeds, optimized, run, sketch
 
@@ -114,7 +115,8 @@ def test_quantization_scales_stay():
 
 def test_a_node_can_be_kept_with_its_weight():
     rewriter, _ = loaded(sketch(X, "a = MatMul(x, w) y = MatMul(a, v)", **WEIGHTS))
-    half.convert(rewriter, Options(dtype="fp16"), keep=["a"])
+    rewriter.log.banned |= bans_for(["a"])
+    half.convert(rewriter, Options(dtype="fp16"))
     products = [node for node in rewriter.model.graph.nodes if node.op == "MatMul"]
     types = [node.inputs[1].tensor.dtype for node in products]
     assert types == [TensorProto.FLOAT, TensorProto.FLOAT16]

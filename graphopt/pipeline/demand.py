@@ -1,0 +1,35 @@
+"""What `--keep` and `--inputs` ask of a result, checked before any long work."""
+
+from graphopt.runtimes import OrtSession, Session
+import time
+
+from graphopt.errors import unknown_name
+from graphopt.ir.graph import Model
+from graphopt.options import Options
+from graphopt.pipeline.real_inputs import RealInputs
+from graphopt.pipeline.running import Progress
+from graphopt.precision.examples import Examples
+from graphopt.precision.floor import Floor
+from graphopt.precision.keep import parse_keep
+from graphopt.precision.store import Store
+
+
+class Demand:
+    def __init__(self, original: Model, options: Options, progress: Progress) -> None:
+        self.deadline, self.progress = time.monotonic() + options.time_limit, progress
+        self.keep = None if options.keep is None else parse_keep(options.keep)
+        names = options.outputs or [value.name for value in original.graph.outputs]
+        output = options.keep_output or next(iter(names), "")
+        if output not in names:
+            raise unknown_name("output", output, names)
+        self.output = options.rename.get(output, output)
+        self.inputs = RealInputs(original, options)
+        self.inputs.require_no_nan()
+
+    def examples(self, store: Store, runtime: type[Session] = OrtSession) -> Examples:
+        return Examples(self.inputs, self.output, store, self.progress, runtime)
+
+    def floor(self, examples: Examples, model: Model) -> Floor:
+        """Once the examples have their answers."""
+        output = next(value for value in model.graph.outputs if value.name == self.output)
+        return Floor(self.keep, examples, output)

@@ -1,0 +1,143 @@
+"""Each form of a product or a table, in onnxruntime."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+from graphopt.analysis.time import Estimate
+from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.to_proto import model_to_proto
+from graphopt.options import Options
+from graphopt.precision.layer import Workshop
+from graphopt.precision.products import KIND
+from graphopt.precision.products.forms import Form, Method
+from graphopt.precision.products.preparing import PLAIN, Preparation
+from graphopt.precision.store import Store
+from graphopt.sources import read_model
+from graphopt.targets import target_for
+from tests.graph_text import assert_text
+from tests.harness import parse, run, sketch
+
+RNG = np.random.default_rng(0)
+ALL_STEPS = Preparation(*np.float32(RNG.uniform([[-1], [0.5]], [[1], [1.5]], (2, 64))), 32)
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape, np.float32)
+
+
+def in_form(model, form, folder, target=None):
+    rewriter = Rewriter(read_model(model), target=target_for(Options(target=target)))
+    rewriter.refresh()
+    shop = Workshop(4, 21, rewriter.target, [Estimate(rewriter.target.speeds, {})], Store(folder))
+    KIND.apply(rewriter, [(layer, form) for layer in KIND.find(rewriter.model)], shop)
+    return model_to_proto(rewriter.model)
+
+
+def assert_near(model, result, feeds, form):
+    """With the runtime's optimizations on, and off."""
+    want = run(model, feeds)
+    deployed = ort.InferenceSession(result.SerializeToString()).run(list(want), feeds)
+    for got in (deployed, run(result, feeds).values()):
+        for a, b in zip(want.values(), got, strict=True):
+            assert a.shape == b.shape
+            assert np.linalg.norm(b - a) <= np.linalg.norm(a) * (0.2 if form.bits == 4 else 0.04)
+
+
+@pytest.mark.parametrize("target", [None, "onnxruntime"])
+@pytest.mark.parametrize("preparation", [PLAIN, ALL_STEPS], ids=["plain", "prepared"])
+@pytest.mark.parametrize("method", Method)
+def test_each_form_is_close(tmp_path, method, preparation, target):
+    if method is Method.BLOCKS_8 and not target:
+        target = "onnxruntime"  # there is no standard spelling
+    body = "a = MatMul(x, w) y = Add(b, a) z = Gemm<transB=1>(r, v, c)"
+    weights = {"w": normal(64, 48), "b": normal(48), "v": normal(20, 64)}
+    model = sketch("float[N,S,64] x, float[M,64] r, float[M,20] c", body, "y, z", 21, **weights)
+    form = Form(method, preparation, bool(target), (-7, 7))
+    result = in_form(model, form, tmp_path, target)
+    assert target or not any(node.domain for node in result.graph.node)
+    for rows in (5, 1):
+        feeds = {"x": normal(2, rows, 64), "r": normal(rows, 64), "c": normal(rows, 20)}
+        assert_near(model, result, feeds, form)
+
+
+@pytest.mark.parametrize("preparation", [PLAIN, ALL_STEPS], ids=["plain", "prepared"])
+@pytest.mark.parametrize(
+    "method", [Method.BY_TOKEN, Method.BLOCKS_4, Method.BLOCKS_8, Method.STORED]
+)
+def test_a_tied_table_is_stored_once(tmp_path, method, preparation):
+    body = "z = Gather(table, ids) h = Tanh(z) t = Transpose(table) y = MatMul(h, t)"
+    model, form = (
+        sketch("int64[N,S] ids", body, "y, z", 21, table=normal(90, 64)),
+        Form(method, preparation),
+    )
+    result = in_form(model, form, tmp_path, "onnxruntime")
+    assert (
+        sum(
+            tensor.data_type in (2, 3) and len(tensor.dims) > 1
+            for tensor in result.graph.initializer
+        )
+        == 1
+    )
+    assert_near(model, result, {"ids": np.array([[0, 89, -1], [5, 5, 7]])}, form)
+
+
+def test_the_dynamic_form_in_standard_operators(tmp_path):
+    model = sketch("float[N,64] x", "y = MatMul(x, w)", w=normal(64, 48))
+    result = in_form(model, Form(Method.DYNAMIC), tmp_path)
+    onnx.checker.check_model(result, full_check=True)
+    assert_text(
+        result,
+        """t1, t2, t3 = DynamicQuantizeLinear(x)
+        y = Mul(Cast<to=1>(MatMulInteger(t1, int8[64,48], t3)), Mul(t2, float[48]))""",
+    )
+
+
+def test_the_largest_inputs_and_weights_do_not_saturate(tmp_path):
+    model = sketch("float[N,64] x", "y = MatMul(x, w)", w=np.ones((64, 48), np.float32))
+    form = Form(Method.DYNAMIC)
+    for rows in (1, 9):
+        assert_near(
+            model, in_form(model, form, tmp_path), {"x": np.ones((rows, 64), np.float32)}, form
+        )
+
+
+def test_a_token_of_zeros_stays_zero(tmp_path):
+    model = sketch("float[N,64] x", "y = MatMul(x, w)", w=normal(64, 48))
+    result = in_form(model, Form(Method.BY_TOKEN), tmp_path)
+    assert not run(result, {"x": np.zeros((2, 64), np.float32)})["y"].any()
+
+
+def test_branches_share_one_weight(tmp_path):
+    model = parse(
+        """g (bool c, float[N,64] x) => (float[N,48] y) { y = If(c) <
+        then_branch = t () => (float[N,48] a) { s = Sin(x) a = MatMul(s, w) },
+        else_branch = e () => (float[N,48] b) { k = Cos(x) b = MatMul(k, w) }> }""",
+        w=normal(64, 48),
+    )
+    form = Form(Method.BY_TOKEN, Preparation(block=32))
+    result = in_form(model, form, tmp_path)
+    assert [list(each.dims) for each in result.graph.initializer] == [[64, 48]]
+    for side in (True, False):
+        assert_near(model, result, {"c": np.array(side), "x": normal(3, 64)}, form)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        (
+            "float[N,64] x",
+            "a = MatMul(x, w) m = ReduceMax(w) y = Add(a, m)",
+        ),  # the floats must stay
+        ("float[64,N] x", "y = MatMul(w, x)"),
+        ("float[N,64] x", "y = Gemm<alpha=2.0>(x, w)"),
+        ("float[64,N] x", "y = Gemm<transA=1>(x, w)"),
+        ("int64[N] x", "y = Gather<axis=1>(w, x)"),
+        ("float[N,64] x", "a = MatMul(x, w) y = Gemm<transB=1>(a, w)"),
+    ],
+)
+def test_what_is_no_layer(inputs, body):
+    rewriter = Rewriter(read_model(sketch(inputs, body, w=normal(64, 64))))
+    rewriter.refresh()
+    assert KIND.find(rewriter.model) == []
