@@ -1,6 +1,5 @@
 """What `--keep` and `--inputs` ask of a result, checked before any long work."""
 
-from graphopt.runtimes import OrtSession, Session
 import time
 
 from graphopt.errors import unknown_name
@@ -12,6 +11,7 @@ from graphopt.precision.examples import Examples
 from graphopt.precision.floor import Floor
 from graphopt.precision.keep import parse_keep
 from graphopt.precision.store import Store
+from graphopt.runtimes import OrtSession, Session
 
 
 class Demand:

@@ -18,7 +18,9 @@ FAILURES = (Refused, Died, BrokeDown)
 class Remote:
     """Use it as a context manager. Its calls raise FAILURES."""
 
-    def __init__(self, model: Openable, runtime: type[Session] = OrtSession, mode: Mode = Mode.DEPLOYED) -> None:
+    def __init__(
+        self, model: Openable, runtime: type[Session] = OrtSession, mode: Mode = Mode.DEPLOYED
+    ) -> None:
         self._child = Child()
         self._child.hold(runtime, model, mode, 0)
 

@@ -17,7 +17,7 @@ WIDTH = 256
 
 def network():
     """The second path adds little to the result, so errors in it do little harm."""
-    body = "a = MatMul(x, loud) t = Tanh(x) q = MatMul(t, quiet) s = Tanh(q) y = Sub(a, s)"
+    body = "t = Tanh(x) q = MatMul(t, quiet) s = Tanh(q) a = MatMul(x, loud) y = Sub(a, s)"
     loud, quiet = RNG.standard_normal((2, WIDTH, WIDTH), np.float32)
     return sketch(f"float[N,{WIDTH}] x", body, loud=loud, quiet=quiet / 100)
 
@@ -81,7 +81,7 @@ def test_without_inputs(dtype, share, least):
 
 def test_a_floor_for_float16_keeps_the_harmful_part_wide():
     done = optimize(MODEL, dtype="fp16", inputs=sets(2), keep="cosine:0.999999999", verify=False)
-    assert "1 of 2 parts" in done.report.notes[-1]
+    assert "1 of 3 parts" in done.report.notes[-1]
     assert 0.7 < done.model.ByteSize() / MODEL.ByteSize() < 0.8
     assert done.report.details["quantization"]["quality"] >= 0.999999999
 
