@@ -104,7 +104,8 @@ class TargetCheck:
         self._timed = file, samples
         if len(excuses) == len(samples.runs):
             return _unverified(verdict, excuses[0])
-        notes = (*verdict.notes, *excuses[:1])
+        right = f"{self._name} was right on {len(samples.runs) - len(excuses)} of those input sets"
+        notes = (*verdict.notes, f"{right}, out of {len(samples.runs)} tried", *excuses[:1])
         verdict = replace(verdict, runtime=f"{verdict.runtime} and {self._name}", notes=notes)
         return self._with_version(verdict, version)
 
