@@ -54,6 +54,7 @@ class Target:
     opset_of_its_day: int = 2**31  # it takes a later one unchecked, but was not written for it
     missing_operators: frozenset[str] = frozenset()
     missing_forms: tuple[Form, ...] = ()
+    takes_unused_inputs: bool = True
     computes_constants: bool = True  # if not, a node with constant inputs alone must be folded
     # From these opsets on it has no kernel for these operators. It refuses the whole model,
     # or runs onnx's definition of the operator, which is slower and may answer differently.

@@ -54,6 +54,7 @@ OPENCV = replace(
         forms.PADDED_AVERAGE,
         forms.TRUNCATION,
     ),
+    takes_unused_inputs=False,
     computes_constants=False,
     fusions=frozenset({Fusion.GELU, Fusion.NORMALIZATION, Fusion.LAYER_WITH_NEXT}),
     speeds=Speeds(node=3000),

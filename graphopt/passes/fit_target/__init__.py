@@ -74,7 +74,8 @@ def remarks(model: Model, options: Options) -> Remarks:
 
 
 def _warnings(model: Model, options: Options) -> Iterator[str]:
+    is_open = any(dims.static(value.shape) is None for value in model.graph.inputs)
     for obstacle in obstacles(model, target_for(options)):
         is_told = obstacle.is_of_opset and options.opset is not None  # by the conversion
         if not is_told:
-            yield obstacle.message + "; --input-shape fixes them" * obstacle.is_of_sizes
+            yield obstacle.message + "; try --input-shape" * (obstacle.is_of_sizes and is_open)

@@ -28,6 +28,10 @@ def obstacles(model: Model, target: Target) -> Iterator[Obstacle]:
     for domain, version in model.opsets.items():
         if version > (newest := target.newest_of_domain.get(domain, version)):
             yield Obstacle("", f"{runtime} loads no opset of {domain} above {newest}")
+    for value in () if target.takes_unused_inputs else model.graph.inputs:
+        if not value.uses and value.default is None:
+            told = f"{runtime} can't be fed {value.name!r}, an input that nothing reads"
+            yield Obstacle(value.name, f"{told}; `optimize --input-value` removes it")
     found: dict[tuple[str, bool], list[Node]] = {}
     for node in model.walk():
         for form in target.obstacles(node, opset):

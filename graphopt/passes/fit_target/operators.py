@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphopt.ir import dtypes
+from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
@@ -10,7 +10,8 @@ from graphopt.passes.opset.spelling import SPELLED, spell_out
 from graphopt.passes.opset.steps import Unconvertible
 
 
-@rule(*SPELLED)
+# The products that follow a quantizer have no other spelling, so its own would only be slower.
+@rule(*(op for op in SPELLED if facts.Trait.QUANTIZES not in facts.traits(op)))
 def spell_out_missing(node: Node, build: Builder) -> Sequence[Value] | None:
     try:
         return spell_out(node, build)

@@ -111,10 +111,17 @@ def test_what_is_left_is_named_with_its_node():
     model = sketch("float[N,4] x", body.replace("Expand(1.0", "Expand(w"), w=(4,))
     assert sorted(warnings(model, "opencv")) == [
         "opencv 4.10 has no Expand with sizes that are computed as it runs, which is at 'spread'; "
-        "--input-shape fixes them",
+        "try --input-shape",
         "opencv 4.10 has no TopK, which is at 'best'",
     ]
     assert not warnings(model, "openvino")
+
+
+def test_an_input_that_opencv_cannot_be_fed_is_named():
+    model = sketch("float[2] x, float[1] rate", "y = Relu(x)")
+    (warning,) = warnings(model, "opencv")
+    assert "can't be fed 'rate'" in warning
+    assert not warnings(model, "opencv", input_values={"rate": [1.0]})
 
 
 def test_openvino_gets_the_activation_that_it_fuses():
