@@ -1,6 +1,7 @@
 """What a user may give as a model: an ONNX file, a Paddle program, or a message."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from graphopt.errors import GraphoptError, about
@@ -25,13 +26,16 @@ def name_of(source: Source) -> str:
     return str(Path(source))
 
 
-def read_model(source: Source) -> Model:
-    """Raises GraphoptError, with the file and the cause. Shapes are not inferred yet."""
+def read_model(source: Source, outputs: Sequence[str] = ()) -> Model:
+    """Raises GraphoptError, with the file and the cause. Shapes are not inferred yet.
+
+    Of a Paddle program, only what leads to `outputs` has to be supported.
+    """
     if isinstance(source, ModelProto):
         return read_onnx(source)
     path = Path(name_of(source))
     with about(path):
-        return read_paddle(path) if is_paddle(path) else read_onnx(path)
+        return read_paddle(path, outputs) if is_paddle(path) else read_onnx(path)
 
 
 def stored_size(source: Source, model: Model) -> int:

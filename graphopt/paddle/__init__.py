@@ -1,5 +1,6 @@
 """Imports PaddlePaddle programs, without Paddle."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from graphopt.ir.graph import Model
@@ -13,10 +14,11 @@ def is_paddle(path: Path) -> bool:
     return path.is_dir() or files.is_program(path) or files.holds_parameters(path)
 
 
-def read_paddle(path: Path) -> Model:
+def read_paddle(path: Path, outputs: Sequence[str] = ()) -> Model:
+    """With `outputs`, the operators that they don't need may be left out."""
     from graphopt.paddle.conversion import convert_file
 
-    return convert_file(files.program_file(path))
+    return convert_file(files.program_file(path), outputs)
 
 
 def paddle_size(path: Path, model: Model) -> int:

@@ -117,6 +117,9 @@ class Call:
         names = self.operator.inputs | self.operator.outputs
         return self.state.program.variables[names[slot][0]]
 
+    def declared_type(self, slot: str = "Out") -> int:
+        return element_type(self.declared(slot).dtype)
+
     def has(self, name: str, *slots: str) -> bool:
         """Whether it is given, and not as an empty list."""
         tensors = self._tensors(name, slots)

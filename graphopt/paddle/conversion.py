@@ -1,10 +1,10 @@
 """A program becomes a model: feeds, parameters and state in; fetches and the next state out."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from graphopt.errors import GraphoptError
+from graphopt.errors import GraphoptError, unknown_name
 from graphopt.io.wrong_files import require_model_bytes
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Model, Value
@@ -12,26 +12,31 @@ from graphopt.ir.proto import ModelProto, ValueInfoProto
 from graphopt.ir.table_marks import Marks, write_marks
 from graphopt.ir.tensor import Tensor
 from graphopt.ir.to_proto import type_of
-from graphopt.paddle import files, ops
+from graphopt.paddle import cutting, files, ops
 from graphopt.paddle.bindings import Dense
+from graphopt.paddle.call import Entry
+from graphopt.paddle.complex_parts import split_complex
 from graphopt.paddle.converter import Converter
 from graphopt.paddle.interface import Interface, find_interface
 from graphopt.paddle.parameters import read_parameters
 from graphopt.paddle.pir import parse_pir
 from graphopt.paddle.program import MALFORMED, Program, element_type
 from graphopt.paddle.program_desc import parse_program
+from graphopt.paddle.saturation import avoid_saturation
 from graphopt.paddle.structure import restructure
 
 _OPSET, _IR_VERSION = 18, 8
 _MAX_LEVELS = 8
 
 
-def convert_file(path: Path) -> Model:
+def convert_file(path: Path, outputs: Sequence[str]) -> Model:
     require_model_bytes(path)
     try:
         program = (parse_pir if files.is_pir(path) else parse_program)(path.read_bytes())
-        table = ops.converters_for(program)
+        split_complex(program)
         restructure(program)
+        cutting.cut(program, outputs)
+        table = _converters(program, outputs)
         interface = find_interface(program)
     except MALFORMED as error:
         raise GraphoptError("the Paddle program is damaged") from error
@@ -47,6 +52,26 @@ def convert_file(path: Path) -> Model:
                 raise
             levels[converter.missing.feed] += converter.missing.missing
     raise GraphoptError(f"a feed has more than {_MAX_LEVELS} levels of LoD")
+
+
+def _converters(program: Program, outputs: Sequence[str]) -> dict[str, Entry]:
+    """A misspelled output cuts nothing, and is then the cause to name."""
+    try:
+        return ops.converters_for(program)
+    except GraphoptError:
+        names = cutting.computed(program)
+        for name in outputs:
+            if cutting.variable_of(name) not in names:
+                raise unknown_name("value", name, sorted(names)) from None
+        raise
+
+
+def _run(converter: Converter) -> None:
+    try:
+        converter.run(converter.program.main.operators)
+    except GraphoptError as error:
+        cut = cutting.advice(converter.program, lambda each: each is converter.current)
+        raise GraphoptError(f"{error}{cut}") from error
 
 
 def _empty_model(program: Program) -> Model:
@@ -70,7 +95,7 @@ def _convert(
     for name in interface.parameters:
         _add_parameter(converter, name, tensors[name], name in interface.state)
     entering = {value.name for value in converter.claimed}
-    converter.run(converter.program.main.operators)
+    _run(converter)
     outputs = [v for name in interface.fetches for v in _fetch(converter, name, interface.guessed)]
     outputs += [_next_state(converter, name) for name in interface.state]
     for name, value in converter.last_writes.items():
@@ -80,6 +105,7 @@ def _convert(
         raise GraphoptError("the program computes nothing")
     model.graph.sink.connect(outputs)
     model.graph.declared_outputs = {value.name: _declaration(value) for value in outputs}
+    avoid_saturation(converter.build)
     _mark_tables(model, converter.lookups)
     model.sort()
     return model

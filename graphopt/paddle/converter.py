@@ -17,10 +17,12 @@ class Converter(State):
         super().__init__(program, model)
         self.table = table
         self.missing: MissingLevels | None = None
+        self.current: Operator | None = None  # after an error, the one that was refused
 
     def run(self, operators: Sequence[Operator]) -> None:
         for operator in operators:
             label = next((f" that writes {name!r}" for name in operator.writes()), "")
+            self.current = operator
             with about(f"the {operator.type}{label}"):
                 try:
                     self._convert(operator, self.table[operator.type])

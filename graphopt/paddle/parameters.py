@@ -64,7 +64,9 @@ def _read_record(path: Path, file: BinaryIO, variable: Variable) -> Tensor:
     except DecodeError as error:
         raise damaged from error
     dtype, shape = element_type(description.dtype), tuple(description.dims)
-    if description.dtype != variable.dtype or not _fits(shape, variable.shape):
+    # Quantizing stores a weight's levels and leaves its declaration as it was.
+    is_levels = dtype == dtypes.INT8 and element_type(variable.dtype) == dtypes.FLOAT
+    if not (description.dtype == variable.dtype or is_levels) or not _fits(shape, variable.shape):
         stored = f"{dtypes.name(dtype)}{list(shape)}"
         wanted = f"{dtypes.name(element_type(variable.dtype))}{list(variable.shape)}"
         raise GraphoptError(f"{variable.name!r} is stored as {stored}, but declared as {wanted}")

@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import chain
 from typing import Any
 
 from graphopt.errors import GraphoptError
@@ -80,6 +81,11 @@ def _attribute(entry: Json) -> Any:
     return list(map(_attribute, data or ())) if _kind(entry) == "a_array" else data
 
 
+def _only_fills(block: Block) -> bool:
+    """A conditional of Paddle 2 has one side, and is translated with placeholders for the other."""
+    return all(name in block.own for operator in block.walk() for name in operator.reads())
+
+
 class _Reader:
     def __init__(self) -> None:
         self.variables: dict[str, Variable] = {}
@@ -92,7 +98,9 @@ class _Reader:
     def _translate(self, entry: Json) -> list[Operator]:
         if entry["#"] == "p":
             (name,) = self._define(entry["O"], entry["A"][3], exact=True)
-            self.variables[name].persistable = True
+            # The state of a recurrent layer's dropout is a parameter that is not saved.
+            is_saved = entry.get("OA") or ["__non_persistable" not in name]
+            self.variables[name].persistable = bool(is_saved[0])
             return []
         # A trailing underscore marks the variant that works in place.
         kind = _kind(entry).removesuffix("_")
@@ -120,11 +128,14 @@ class _Reader:
         if kind == "if":
             results = [name for names in outputs for name in names]
             blocks = [self._block(_only_block(region), results) for region in entry["regions"]]
+            if attrs.get("fake_false_branch") and _only_fills(blocks[1]):
+                blocks[1] = Block()
             return [Operator("if", {"Cond": given}, {}, {}, blocks)]
         operators = self._plain(entry, kind, inputs, outputs, attrs)
         place = _OVERWRITTEN.get(kind, 0) if _kind(entry).endswith("_") else None
-        if place is not None and kind in (*SIGNATURES, "assign_out"):
-            operators += self._overwrite(*inputs[place], *outputs[0])
+        if place is not None and inputs[place:] and outputs:
+            for target, result in zip(inputs[place], outputs[0], strict=False):
+                operators += self._overwrite(target, result)
         return operators
 
     def _overwrite(self, target: str, result: str) -> list[Operator]:
@@ -141,13 +152,14 @@ class _Reader:
             return [assignment(*inputs[0], *outputs[0])]
         if kind == "assign_value":
             inputs = []
-        if kind not in SIGNATURES:
-            return [Operator(f"pd_op.{kind}", {}, {})]
+        if kind == "select_input":
+            inputs = [inputs[0], list(chain(*inputs[1:]))]
+        if kind not in SIGNATURES or any(inputs[len(SIGNATURES[kind].inputs) :]):
+            label = f"pd_op.{kind}" + f" with {len(inputs)} inputs" * (kind in SIGNATURES)
+            return [Operator(label, {"X": list(chain(*inputs))}, {"Out": list(chain(*outputs))})]
         if kind == "full_int_array":
             attrs["shape"] = [len(attrs["value"])]
         op_type, input_slots, output_slots, renames = SIGNATURES[kind]
-        if any(inputs[len(input_slots) :]):
-            raise GraphoptError(f"{kind} has more inputs than are supported")
         attrs = {renames.get(name, name): value for name, value in attrs.items()}
         given = {slot: names for slot, names in zip(input_slots, inputs, strict=False) if names}
         for slot in [slot for slot in given if slot.startswith("@")]:

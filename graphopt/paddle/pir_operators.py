@@ -117,7 +117,8 @@ einsum = * Operands -> Out
 conv2d conv3d depthwise_conv2d conv3d_transpose = * Input Filter -> Output
 conv2d_transpose depthwise_conv2d_transpose = * Input Filter @output_size -> Output
 pool2d = * X @ksize -> Out
-pool3d max_pool2d_with_index max_pool3d_with_index = * X -> Out kernel_size=ksize
+pool3d = * X -> Out kernel_size=ksize
+max_pool2d_with_index max_pool3d_with_index = * X -> Out Mask kernel_size=ksize
 unfold = * X -> Y
 nearest_interp = nearest_interp_v2 X OutSize SizeTensor Scale -> Out data_format=data_layout
 linear_interp = linear_interp_v2 X OutSize SizeTensor Scale -> Out data_format=data_layout
@@ -161,6 +162,30 @@ kldiv_loss = * X Target -> Loss
 log_loss = * Predicted Labels -> Loss
 nll_loss = * X Label Weight -> Out
 label_smooth = * X PriorDist -> Out
+fmax = elementwise_fmax X Y -> Out
+fmin = elementwise_fmin X Y -> Out
+cumprod frame overlap_add fft_r2c fft_c2c fft_c2r as_complex as_real real imag conj = * X -> Out
+angle = * X -> Out
+complex = * X Y -> Out
+stft = * X Window -> Out
+diagonal trace diag_embed = * Input -> Out
+diag = diag_v2 X -> Out
+index_put = * x indices value -> out
+index_add = * X Index AddValue -> Out
+quantize_linear dequantize_linear = * X Scale ZeroPoint InAccum InState -> Y
+fake_quantize_abs_max fake_quantize_dequantize_abs_max = * X -> Out OutScale
+fake_channel_wise_quantize_abs_max = * X -> Out OutScale
+fake_channel_wise_quantize_dequantize_abs_max = * X -> Out OutScale
+fake_quantize_moving_average_abs_max = * X InScale InAccum InState -> Out
+fake_quantize_dequantize_moving_average_abs_max = * X InScale InAccum InState -> Out
+fake_quantize_range_abs_max = * X InScale Iter -> Out
+fake_dequantize_max_abs = * X Scale -> Out
+fake_channel_wise_dequantize_max_abs = * X Scales -> Out
+moving_average_abs_max_scale = * X InAccum InState -> Out
+unpool = * X Indices @output_size -> Out padding=paddings
+unpool3d = * X Indices -> Out
+select_input = * Mask X -> Out
+assert = * Cond Data ->
 create_array = * -> Out
 array_length = lod_array_length X -> Out
 array_read slice_array_dense = read_from_array X I -> Out

@@ -10,6 +10,7 @@ from graphopt.paddle.program import Block, Operator, Program, assignment
 
 _BLOCKS = ("conditional_block", "conditional_block_infer")
 _MERGES = ("merge_lod_tensor", "merge_lod_tensor_infer")
+_SCALE_LEARNERS = ("quantize_linear", "average_abs_max", "range_abs_max", "abs_max_scale")
 
 
 def restructure(program: Program) -> None:
@@ -40,6 +41,8 @@ def _drop_idle_slots(operator: Operator) -> None:
         operator.outputs = {"Y": operator.outputs["Y"]}
     elif operator.type.endswith("batch_norm_grad"):
         operator.inputs = {"Y@GRAD": operator.inputs["Y@GRAD"]}
+    elif operator.attrs.get("is_test") and operator.type.endswith(_SCALE_LEARNERS):
+        operator.outputs = {slot: v for slot, v in operator.outputs.items() if slot in ("Out", "Y")}
     elif operator.type == "feed":
         operator.inputs = {}
 

@@ -84,7 +84,7 @@ class Job:
     def run(self) -> Report:
         with guarded(self.name, lambda: diagnose(self.source)), ExitStack() as files:
             self.progress("read")
-            model = read_model(self.source)
+            model = self._read()
             self.read_files.add(model.weight_files)
             self._rehearse()
             files.enter_context(using_custom_ops(self.options.custom_ops))
@@ -102,13 +102,16 @@ class Job:
             source, output, before, after, draft.verification, undone, *said, edits, speed
         )
 
+    def _read(self) -> Model:
+        return read_model(self.source, self.options.outputs)
+
     def _rehearse(self) -> None:
         """Slips in these options would show late, or as faults of the original."""
         options = replace(self.options, dump_passes=None, tune=False, passes=())
         if options.start_at or options.rename or raw_inputs(options):
             # A step's inputs and outputs are not there yet.
             options = replace(options, rename={}) if options.as_step else options
-            transform(read_model(self.source), options, stages=REHEARSAL)
+            transform(self._read(), options, stages=REHEARSAL)
 
     def _best_draft(
         self, model: Model, runtimes: ExitStack, files: ExitStack
@@ -135,7 +138,7 @@ class Job:
                 ):
                     files.enter_context(attempt.pop_all())
                     break
-            model = read_model(self.source)
+            model = self._read()
         draft.remarks.notes += widening.notes
         draft = floor.judged(draft) if floor else draft
         if quantizing is not None and accepts(options, draft.verification):
@@ -162,14 +165,14 @@ class Job:
             return nullcontext()
         from graphopt.tuning.referee import TimingReferee
 
-        feeds = RealInputs(read_model(self.source), self.options, renamed=False).first()
+        feeds = RealInputs(self._read(), self.options, renamed=False).first()
         return TimingReferee(target_for(self.options), feeds, self.progress)
 
     def _attempt(
         self, model: Model, log: Log, options: Options, verifier: Verifier | None, files: ExitStack
     ) -> Draft:
         if options.dtype == "fp16" and options.inputs:
-            options = replace(options, inputs=RealInputs(read_model(self.source), options))
+            options = replace(options, inputs=RealInputs(self._read(), options))
         remarks = transform(model, options, log, self.progress, self.referee)
         self.progress("write")
         staged = files.enter_context(self._written(model))
@@ -199,7 +202,7 @@ class Job:
         return verifier.speed()
 
     def _probe(self, log: Log, options: Options, verifier: Verifier | None) -> Verification:
-        options, model = replace(options, dump_passes=None), read_model(self.source)
+        options, model = replace(options, dump_passes=None), self._read()
         with ExitStack() as files:
             return self._attempt(model, log, options, verifier, files).verification
 

@@ -35,7 +35,8 @@ Stager = Callable[[Model], AbstractContextManager[StagedModel]]
 class Quantizing:
     def __init__(self, source: Source, options: Options, progress: Progress) -> None:
         """Raises GraphoptError on bad options or inputs, before any long work."""
-        self.options, self.progress, original = options, progress, read_model(source)
+        self.options, self.progress = options, progress
+        original = read_model(source, options.outputs)
         self.bits, self.target = QUANTIZED_BITS[options.dtype or ""], target_for(options)
         if original.training or options.as_step:
             raise GraphoptError("a training model can't be quantized, as its weights change")

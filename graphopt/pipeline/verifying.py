@@ -34,7 +34,7 @@ def verify(
 
 
 def verifier_for(source: Source, options: Options, interior: bool = True) -> Verifier:
-    original = subject_of(source)
+    original = subject_of(source, options.outputs)
     if options.dtype == "fp32" and not has_halves(original.model):
         options = replace(options, dtype=None)  # nothing is converted, so nothing is forgiven
     return Verifier(original, policy_for(options, interior), options.inputs, options.expect)
@@ -67,9 +67,9 @@ def accepts(options: Options, verification: Verification) -> bool:
     return status == "verified" if options.require_verified else status != "failed"
 
 
-def subject_of(source: Source) -> Subject:
+def subject_of(source: Source, outputs: Sequence[str] = ()) -> Subject:
     """A Paddle program comes as its plain conversion."""
-    model = read_model(source)
+    model = read_model(source, outputs)
     if model.from_paddle:
         imported = set(model.names)
         plain_conversion(model)

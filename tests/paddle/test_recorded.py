@@ -11,15 +11,10 @@ from tests.paddle.recorded import all_cases, assert_computes_as_paddle, runs
 
 # A pattern of the case, and the cause that the error must name.
 REFUSED = {
-    r"1: L\.isfinite": "unsupported Paddle operators: isfinite",
     r"1: L\.matmul\(x\(3\), x\(3\), True": "transpose_X=True",
     r".: train\(L\.group_norm": "unsupported Paddle operators: group_norm_grad",
-    r"1: train\(L\.lrn": "gradient of LRN",
-    r".*return_mask": "an output that is not supported",
-    **{
-        rf".*\.{name}\(": f"unsupported Paddle operators: .*{name}"
-        for name in ("space_to_depth", "fmax", "cumprod", "diagonal")
-    },
+    r".*put_along_axis.*mean": "Reduce='mean'",
+    r".*as_real\(P\.sin": "unsupported Paddle operators: complex sin",
 }
 # Paddle 1.8 gives uninitialized results for these in the last run, which has empty sequences.
 WRONG_WHEN_EMPTY = r"1: (split_and_merged\(seq|ranked\(seq\(2, levels=2\), 0)"
@@ -33,7 +28,9 @@ def each_case(wanted):
 
 @each_case(lambda text: not any(re.match(each, text) for each in (*REFUSED, DROPS_A_ROW)))
 def test_program(case, folder_of):
-    model, recorded = optimized(folder_of(case)), list(runs(folder_of(case)))
+    # Paddle 3.3 runs the kernel of quantize_linear for dequantize_linear.
+    reference = case._replace(recording="quantized2") if case.recording == "quantized3" else case
+    model, recorded = optimized(folder_of(case)), list(runs(folder_of(reference)))
     onnx.checker.check_model(model, full_check=True)
     assert_computes_as_paddle(
         model, recorded[:2] if re.match(WRONG_WHEN_EMPTY, str(case)) else recorded

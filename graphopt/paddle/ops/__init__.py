@@ -2,15 +2,19 @@
 
 from graphopt.errors import GraphoptError
 from graphopt.paddle.call import CONVERTERS, Entry
+from graphopt.paddle.cutting import advice
 from graphopt.paddle.ops import (
     activations,
     arithmetic,
     arrays,
+    assignment,
     assorted,
+    complex_numbers,
     control_flow,
     convolution,
     creation,
     detection,
+    diagonals,
     images,
     indexing,
     layout,
@@ -18,15 +22,19 @@ from graphopt.paddle.ops import (
     nms,
     normalization,
     optimizers,
+    pooling,
     priors,
     products,
     proposals,
+    quantization,
     recurrent,
     reductions,
     regions,
+    resizing,
     rowwise,
     sampling,
     sequences,
+    spectra,
     tables,
 )
 from graphopt.paddle.ops.gradient import forward_type, gradient
@@ -38,10 +46,14 @@ FAMILIES = {
     "Making tensors": creation,
     "Shapes": layout,
     "Indexing": indexing,
+    "Indexed assignment": assignment,
+    "Diagonals": diagonals,
     "Lookup tables": tables,
     "Reductions": reductions,
     "Products": products,
-    "Convolution and pooling": convolution,
+    "Convolution": convolution,
+    "Pooling": pooling,
+    "Resizing": resizing,
     "Images": images,
     "Sampling": sampling,
     "Priors and anchors": priors,
@@ -50,6 +62,9 @@ FAMILIES = {
     "Proposals": proposals,
     "Region pooling": regions,
     "Normalization": normalization,
+    "Quantization": quantization,
+    "Complex numbers": complex_numbers,
+    "Spectra": spectra,
     "Sequences": sequences,
     "Recurrent layers": recurrent,
     "Arrays and rank tables": arrays,
@@ -78,5 +93,6 @@ def converters_for(program: Program) -> dict[str, Entry]:
     types = sorted({operator.type for operator in program.main.walk()})
     found = {name: entry for name in types if (entry := converter_for(name)) is not None}
     if missing := [name for name in types if name not in found]:
-        raise GraphoptError(f"unsupported Paddle operators: {', '.join(missing)}")
+        cut = advice(program, lambda operator: operator.type in missing)
+        raise GraphoptError(f"unsupported Paddle operators: {', '.join(missing)}{cut}")
     return CONVERTERS | found

@@ -21,17 +21,18 @@ _PLAIN: dict[str, tuple[str, dict[str, tuple[str, float]]]] = {
     "celu": ("Celu", {"alpha": ("alpha", 1)}),
     "elu": ("Elu", {"alpha": ("alpha", 1)}),
     "hard_sigmoid": ("HardSigmoid", {"slope": ("alpha", 0.2), "offset": ("beta", 0.5)}),
-    "hard_shrink": ("Shrink", {"threshold": ("lambd", 0.5)}),
     "selu": ("Selu", {"alpha": ("alpha", 1.6732632), "scale": ("gamma", 1.050701)}),
     "thresholded_relu": ("ThresholdedRelu", {"threshold": ("alpha", 1)}),
 }
+_ALSO_OF_INTEGERS = ("abs", "relu", "sign", "square", "trunc", "logical_not", "bitwise_not")
 _FORMULAS: dict[str, Callable[[Emitter, Value], Value]] = {
     "square": lambda b, x: b.Mul(x, x),
     "rsqrt": lambda b, x: b.Reciprocal(b.Sqrt(x)),
-    "log1p": lambda b, x: b.Log(b.Add(x, 1)),
-    "log2": lambda b, x: b.Div(b.Log(x), math.log(2)),
+    "log1p": lambda b, x: _log1p(b, x),
+    "log2": lambda b, x: _logarithm(b, x, 2),
     "log10": lambda b, x: b.Div(b.Log(x), math.log(10)),
-    "expm1": lambda b, x: b.Sub(b.Exp(x), 1),
+    # exp(x) - 1 would lose every digit near 0.
+    "expm1": lambda b, x: b.Mul(b.Tanh(b.Mul(x, 0.5)), b.Add(b.Exp(x), 1)),
     "logsigmoid": lambda b, x: b.Neg(b.Softplus(b.Neg(x))),
     "silu": lambda b, x: b.Mul(x, b.Sigmoid(x)),
     "tanh_shrink": lambda b, x: b.Sub(x, b.Tanh(x)),
@@ -42,6 +43,26 @@ _FORMULAS: dict[str, Callable[[Emitter, Value], Value]] = {
 }
 
 
+def _argument(op: Call, b: Emitter) -> Value:
+    """A function of integers may give floats."""
+    x = op.input()
+    if x.dtype in dtypes.FLOATS or op.type in _ALSO_OF_INTEGERS:
+        return x
+    return b.cast(x, dtypes.DOUBLE if op.declared_type() == dtypes.DOUBLE else dtypes.FLOAT)
+
+
+def _logarithm(b: Emitter, x: Value, base: int) -> Value:
+    """In float32, the quotient would miss the whole number at some powers of the base."""
+    return b.cast(b.Div(b.Log(b.cast(x, dtypes.DOUBLE)), math.log(base)), x.dtype)
+
+
+def _log1p(b: Emitter, x: Value) -> Value:
+    """Near 0, what 1 + x rounds off is added to the logarithm, whose slope there is 1."""
+    total = b.Add(x, 1)
+    kept = b.Sub(b.Clip(total, min=0.5, max=1.5), 1)
+    return b.Add(b.Log(total), b.Sub(b.Clip(x, min=-0.5, max=0.5), kept))
+
+
 def truncated(b: Emitter, x: Value) -> Value:
     return b.Where(b.Less(x, 0), b.Ceil(x), b.Floor(x)) if x.dtype in dtypes.FLOATS else x
 
@@ -49,19 +70,23 @@ def truncated(b: Emitter, x: Value) -> Value:
 @converts(*_PLAIN, lod="X")
 def plain(op: Call, b: Emitter) -> Result:
     op_type, names = _PLAIN[op.type]
+    if op.type in ("floor", "ceil") and op.declared_type() not in dtypes.FLOATS:
+        return op.input()
     attrs: dict[str, Any] = {new: op.number(old, usual) for old, (new, usual) in names.items()}
-    return b.node(op_type, [op.input()], attrs).output
+    return b.node(op_type, [_argument(op, b)], attrs).output
 
 
 @converts(*_FORMULAS, lod="X")
 def formula(op: Call, b: Emitter) -> Result:
-    return _FORMULAS[op.type](b, op.input())
+    return _FORMULAS[op.type](b, _argument(op, b))
 
 
 @converts("round", lod="X")
 def round_halves(op: Call, b: Emitter) -> Result:
     """Paddle 3 rounds a half to even, as ONNX does; the earlier ones round it away from zero."""
     x = op.input()
+    if x.dtype not in dtypes.FLOATS:
+        return x
     return b.Round(x) if op.version >= (3, 0) else b.round_outward(x)
 
 
@@ -138,6 +163,15 @@ def mish(op: Call, b: Emitter) -> Result:
 def soft_relu(op: Call, b: Emitter) -> Result:
     limit = op.number("threshold", 40)
     return b.Softplus(b.Clip(op.input(), min=-limit, max=limit))
+
+
+@converts("hard_shrink", lod="X")
+def hard_shrink(op: Call, b: Emitter) -> Result:
+    """Paddle 3 keeps the threshold itself."""
+    x, threshold = op.input(), op.number("threshold", 0.5)
+    if op.version < (3, 0):
+        return b.Shrink(x, lambd=threshold)
+    return b.Where(b.Less(b.Abs(x), threshold), 0, x)
 
 
 @converts("softshrink", lod="X")

@@ -60,6 +60,15 @@ def plain(op: Call, b: Emitter) -> Result:
     return b.node(_PLAIN[op.type], _operands(op, b)).output
 
 
+@converts("elementwise_fmax", "elementwise_fmin", lod="X")
+def extreme_number(op: Call, b: Emitter) -> Result:
+    """NaN loses against any number."""
+    (x, y), choose = _operands(op, b), b.Max if op.type.endswith("max") else b.Min
+    if x.dtype not in dtypes.FLOATS:
+        return choose(x, y)
+    return choose(b.Where(b.IsNaN(x), y, x), b.Where(b.IsNaN(y), x, y))
+
+
 @converts("not_equal", lod="X")
 def not_equal(op: Call, b: Emitter) -> Result:
     return b.Not(b.Equal(*_operands(op, b)))
@@ -89,7 +98,13 @@ def whole_quotient(op: Call, b: Emitter) -> Result:
     x, y = _operands(op, b)
     if op.version < (2, 6):
         return truncated(b, b.Div(x, y))
-    return b.Floor(b.Div(x, y)) if x.dtype in dtypes.FLOATS else b.Div(b.Sub(x, b.Mod(x, y)), y)
+    if x.dtype not in dtypes.FLOATS:
+        return b.Div(b.Sub(x, b.Mod(x, y)), y)
+    # 1 / 0.1 rounds up to 10, though 0.1 fits only 9 times.
+    rest = b.Mod(x, y, fmod=1)
+    times = b.Round(b.Div(b.Sub(x, rest), y))
+    floor = b.Where(b.Less(b.Mul(b.Sign(rest), y), 0), b.Sub(times, 1), times)
+    return b.Where(b.Equal(y, 0), b.Div(x, y), floor)
 
 
 @converts("scale", lod="X")

@@ -22,7 +22,10 @@ def _arctangent(b: Emitter, ratio: Value) -> Value:
 
 @converts("atan2")
 def atan2(op: Call, b: Emitter) -> Result:
-    y, x = (op.input(slot) for slot in ("X1", "X2"))
+    return angle_of(b, op.input("X1"), op.input("X2"))
+
+
+def angle_of(b: Emitter, y: Value, x: Value) -> Value:
     y, x = (each if each.dtype in dtypes.FLOATS else b.cast(each, dtypes.DOUBLE) for each in (y, x))
     ratio = b.Div(y, x)
     # 0/0 counts as 0, and inf/inf as 1.

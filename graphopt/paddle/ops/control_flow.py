@@ -23,6 +23,12 @@ def boundary(op: Call, _: Emitter) -> None:
     op.ignore("X", "col")
 
 
+@converts("assert")
+def assertion(op: Call, _: Emitter) -> None:
+    """ONNX has no way to fail on purpose."""
+    op.ignore("Cond", "Data", "summarize")
+
+
 def truth(b: Emitter, x: Value) -> Value:
     return b.scalar(b.cast(x, dtypes.BOOL))
 

@@ -1,15 +1,14 @@
-"""Convolutions and pooling. Filters are laid out as ONNX wants them, whatever the data's layout."""
+"""Convolutions. Filters are laid out as ONNX wants them, whatever the data's layout."""
 
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 from graphopt.errors import GraphoptError
-from graphopt.ir import dims
 from graphopt.ir.graph import Value
 from graphopt.paddle.bindings import Dense
 from graphopt.paddle.call import Call, Convert, Result, converts
-from graphopt.paddle.emitter import Emitter, fixed_size, lowest, rank
+from graphopt.paddle.emitter import Emitter, fixed_size, rank
 
 _CONVOLUTIONS = ("conv2d", "conv3d", "depthwise_conv2d")
 
@@ -31,14 +30,14 @@ def channels_first(
     return decorate
 
 
-def _per_axis(op: Call, name: str, count: int) -> list[int]:
+def per_axis(op: Call, name: str, count: int) -> list[int]:
     numbers = op.integers(name, [1] * count)
     if len(numbers) != count or min(numbers) < 1:
         raise op.unsupported(name)
     return numbers
 
 
-def _pads(op: Call, x: Value, kernel: list[int], strides: list[int]) -> list[int] | None:
+def window_pads(op: Call, x: Value, kernel: list[int], strides: list[int]) -> list[int] | None:
     """In ONNX's order. None is SAME padding that depends on a size from the run."""
     count, given = len(kernel), op.integers("paddings", [0] * len(kernel))
     algorithm = op.choice("padding_algorithm", ("EXPLICIT", "SAME", "VALID"), "EXPLICIT")
@@ -57,7 +56,7 @@ def _pads(op: Call, x: Value, kernel: list[int], strides: list[int]) -> list[int
     return [total // 2 for total in totals] + [total - total // 2 for total in totals]
 
 
-def _same_pads(b: Emitter, x: Value, kernel: list[int], strides: list[int]) -> Value:
+def same_pads(b: Emitter, x: Value, kernel: list[int], strides: list[int]) -> Value:
     """For all axes, as Pad takes them."""
     last = b.Add(b.Mod(b.Sub(b.Shape(x, start=2), 1), b.ints(strides)), 1)
     totals = b.Max(b.Sub(b.ints(kernel), last), 0)
@@ -67,14 +66,14 @@ def _same_pads(b: Emitter, x: Value, kernel: list[int], strides: list[int]) -> V
 def _geometry(op: Call, x: Value) -> dict[str, Any]:
     weights, count = op.input("Filter"), rank(x) - 2
     kernel = [fixed_size(weights, 2 + axis) for axis in range(count)]
-    strides, dilations = _per_axis(op, "strides", count), _per_axis(op, "dilations", count)
+    strides, dilations = per_axis(op, "strides", count), per_axis(op, "dilations", count)
     # Paddle drops the dilation under SAME.
     same = op.attr("padding_algorithm", "") == "SAME"
     return {
         "kernel_shape": kernel,
         "strides": strides,
         "dilations": [1] * count if same else dilations,
-        "pads": _pads(op, x, kernel, strides),
+        "pads": window_pads(op, x, kernel, strides),
         "group": max(op.integer("groups", 1), 1),
     }
 
@@ -84,7 +83,7 @@ def _geometry(op: Call, x: Value) -> dict[str, Any]:
 def convolution(op: Call, b: Emitter, x: Value) -> Value:
     attrs = _geometry(op, x)
     if attrs["pads"] is None:
-        x = b.Pad(x, pads=_same_pads(b, x, attrs["kernel_shape"], attrs["strides"]))
+        x = b.Pad(x, pads=same_pads(b, x, attrs["kernel_shape"], attrs["strides"]))
     return b.Conv(x, op.input("Filter"), **attrs)
 
 
@@ -103,70 +102,9 @@ def transposed_convolution(op: Call, b: Emitter, x: Value) -> Value:
     return b.Slice(y, starts=[0] * len(axes), ends=op.vector("output_size"), axes=axes)
 
 
-@converts("pool2d", "pool3d", "max_pool2d_with_index", "max_pool3d_with_index", lod="X")
-@channels_first("X")
-def pool(op: Call, b: Emitter, x: Value) -> Value:
-    takes_max = op.choice("pooling_type", ("max", "avg"), "max") == "max"
-    count, whole, adaptive = rank(x) - 2, op.flag("global_pooling"), op.flag("adaptive")
-    if whole or adaptive:
-        op.ignore("ksize", "strides", "paddings", "padding_algorithm", "ceil_mode", "exclusive")
-        return _adaptive(b, x, [1] * count if whole else _per_axis(op, "ksize", count), takes_max)
-    kernel, strides = _per_axis(op, "ksize", count), _per_axis(op, "strides", count)
-    pads, window = _pads(op, x, kernel, strides), {"kernel_shape": kernel, "strides": strides}
-    counts_pads = not op.flag("exclusive", True) and not takes_max
-    # Rounding the size up is the same as more padding at the end.
-    extra = [(stride - 1) * op.flag("ceil_mode") for stride in strides]
-    fits = pads is not None and all(
-        max(pads[axis], pads[count + axis] + extra[axis]) < kernel[axis] for axis in range(count)
-    )
-    if fits and (takes_max or not (op.state.trains or (counts_pads and any(extra)))):
-        attrs = {"pads": pads, "ceil_mode": 1 if any(extra) else None, **window}
-        if takes_max:
-            return b.MaxPool(x, **attrs)
-        return b.AveragePool(x, count_include_pad=int(counts_pads), **attrs)
-    edges = _same_pads(b, x, kernel, strides) if pads is None else _on_all_axes(b, pads)
-    tail = _on_all_axes(b, [0] * count + extra)
-    outer = b.vector(b.Add(edges, tail))
-    if takes_max:
-        return b.MaxPool(b.Pad(x, pads=outer, value=lowest(x.dtype)), **window)
-    means = b.AveragePool(b.Pad(x, pads=outer), **window)
-    # Paddle 1 divides by the whole window, even where rounding up has made it stick out.
-    if counts_pads and op.version < (2, 0):
-        return means
-    counted = b.Pad(b.full(1, x.dtype, 1, 1, *b.sizes(x, 2)), pads=edges, value=int(counts_pads))
-    return b.Div(means, b.AveragePool(b.Pad(counted, pads=tail), **window))
-
-
-def _on_all_axes(b: Emitter, pads: list[int]) -> Value:
+def on_all_axes(b: Emitter, pads: list[int]) -> Value:
     half = len(pads) // 2
     return b.ints([0, 0, *pads[:half], 0, 0, *pads[half:]])
-
-
-def _adaptive(b: Emitter, x: Value, counts: list[int], takes_max: bool) -> Value:
-    """Of n windows over a size s, window i runs from floor(i s / n) to ceil((i + 1) s / n)."""
-    if set(counts) == {1}:
-        return b.GlobalMaxPool(x) if takes_max else b.GlobalAveragePool(x)
-    space = dims.static((x.shape or ())[2:])
-    if space and not any(size % count for size, count in zip(space, counts, strict=True)):
-        kernel = [size // count for size, count in zip(space, counts, strict=True)]
-        return (b.MaxPool if takes_max else b.AveragePool)(x, kernel_shape=kernel, strides=kernel)
-    # Columns before rows, so that of equal maxima the first takes the gradient.
-    for axis, count in reversed(list(enumerate(counts, 2))):
-        size, window = b.vector(b.size(x, axis)), b.Unsqueeze(b.count_to(count), axes=[1])
-        first = b.Div(b.Mul(window, size), count)
-        end = b.Div(b.Add(b.Mul(b.Add(window, 1), size), count - 1), count)
-        # A short window repeats its last element, which must count in no mean.
-        places = b.Add(first, b.count_to(b.Add(b.Div(size, count), 2)))
-        taken = b.Gather(x, b.Min(places, b.Sub(end, 1)), axis=axis)
-        if takes_max:
-            best = b.GatherElements(taken, b.ArgMax(taken, axis=axis + 1), axis=axis + 1)
-            x = b.Squeeze(best, axes=[axis + 1])
-        else:
-            inside = b.aligned(b.Less(places, end), axis, rank(taken))
-            total = b.ReduceSum(b.Where(inside, taken, 0), axes=[axis + 1], keepdims=0)
-            widths = b.Cast(b.flat(b.Sub(end, first)), to=x.dtype)
-            x = b.Div(total, b.aligned(widths, axis, rank(x)))
-    return x
 
 
 def _patches(b: Emitter, x: Value, kernel: list[int], steps: list[int], gaps: list[int]) -> Value:
@@ -181,8 +119,8 @@ def _patches(b: Emitter, x: Value, kernel: list[int], steps: list[int], gaps: li
 
 @converts("unfold", out="Y")
 def unfold(op: Call, b: Emitter) -> Result:
-    x = b.Pad(op.input(), pads=_on_all_axes(b, op.integers("paddings")))
-    sizes = (_per_axis(op, name, 2) for name in ("kernel_sizes", "strides", "dilations"))
+    x = b.Pad(op.input(), pads=on_all_axes(b, op.integers("paddings")))
+    sizes = (per_axis(op, name, 2) for name in ("kernel_sizes", "strides", "dilations"))
     y = b.Transpose(_patches(b, x, *sizes), perm=[0, 1, 2, 4, 3, 5])
     return b.reshape(y, b.size(y, 0), b.product(b.sizes(y, 1, 4)), b.product(b.sizes(y, 4)))
 
@@ -191,8 +129,8 @@ def unfold(op: Call, b: Emitter) -> Result:
 def image_to_sequence(op: Call, b: Emitter) -> Result:
     """Each image becomes the sequence of its patches."""
     op.ignore("out_stride")
-    x = b.Pad(op.input(), pads=_on_all_axes(b, op.integers("paddings", [0] * 4)))
-    patches = _patches(b, x, _per_axis(op, "kernels", 2), _per_axis(op, "strides", 2), [1, 1])
+    x = b.Pad(op.input(), pads=on_all_axes(b, op.integers("paddings", [0] * 4)))
+    patches = _patches(b, x, per_axis(op, "kernels", 2), per_axis(op, "strides", 2), [1, 1])
     y = b.Transpose(patches, perm=[0, 3, 5, 1, 2, 4])
     offsets = b.Mul(b.count_to(b.Add(b.vector(b.size(y, 0)), 1)), b.product(b.sizes(y, 1, 3)))
     return Dense(b.Flatten(y, axis=3), (offsets,))

@@ -1,80 +1,11 @@
-"""Resizing, sampling and rearranging images."""
+"""Rearranging images."""
 
 import numpy as np
 
-from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 from graphopt.paddle.call import Call, Result, converts
-from graphopt.paddle.emitter import END, Emitter, axis_of, fixed_size, known, rank
+from graphopt.paddle.emitter import END, Emitter, axis_of, fixed_size
 from graphopt.paddle.ops.convolution import channels_first
-
-_METHODS = {
-    "nearest": "nearest",
-    "linear": "linear",
-    "bilinear": "linear",
-    "trilinear": "linear",
-    "bicubic": "cubic",
-}
-_EXACT_SCALES = {2.0**power for power in range(-8, 9)}
-
-
-def _resized(op: Call, b: Emitter, x: Value) -> tuple[Value, Value | None]:
-    """The new spatial sizes, and the scales if they, not the sizes, set the step."""
-    count, names = rank(x) - 2, ["out_d", "out_h", "out_w"][5 - rank(x) :]
-    op.ignore("out_d", "out_h", "out_w", "scale", "Scale", "OutSize", "SizeTensor")
-    if op.has("size", "SizeTensor", "OutSize"):
-        return op.vector("size", "SizeTensor", "OutSize"), None
-    if op.is_fixed("scale", "Scale"):
-        given = op.numbers("scale", [], "Scale")
-        if not given or min(given) <= 0:
-            return b.ints([op.integer(name) for name in names]), None
-        scales = b.constant(given * count if len(given) == 1 else given, dtypes.FLOAT)
-    else:
-        scales = b.Expand(op.input("Scale"), b.ints([count]))
-    sizes = b.Mul(b.Cast(b.Shape(x, start=2), to=dtypes.FLOAT), scales)
-    whole = all(float(scale).is_integer() for scale in known(scales) or [0.5])
-    return b.Cast(sizes, to=dtypes.INT64), scales if whole or op.type.endswith("v2") else None
-
-
-@converts(*(f"{name}_interp{version}" for name in _METHODS for version in ("", "_v2")), lod="X")
-@channels_first("X", "data_layout")
-def interpolate(op: Call, b: Emitter, x: Value) -> Value:
-    op.ignore("interp_method")
-    mode, corners = _METHODS[op.type.split("_")[0]], op.flag("align_corners", True)
-    centered = op.choice("align_mode", (0, 1), 1) == 0 or mode == "cubic"
-    sizes, scales = _resized(op, b, x)
-    if mode == "nearest":
-        exact = scales is not None and set(known(scales) or [0]) <= _EXACT_SCALES
-        if corners or not exact or op.state.trains:
-            return _nearest(b, x, sizes, scales, corners)
-        attrs = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    else:
-        placing = "pytorch_half_pixel" if centered else "asymmetric"
-        attrs = {"coordinate_transformation_mode": "align_corners" if corners else placing}
-    # With scales, onnxruntime would take the step between corners from an unrounded size.
-    if scales is None or corners:
-        return b.Resize(x, None, None, b.vector(*b.sizes(x, 0, 2), sizes), mode=mode, **attrs)
-    factors = known(scales)
-    leading = b.constant([1, 1, *(factors or ())], dtypes.FLOAT)
-    return b.Resize(
-        x, None, leading if factors else b.Concat(leading, scales, axis=0), mode=mode, **attrs
-    )
-
-
-def _nearest(b: Emitter, x: Value, sizes: Value, scales: Value | None, corners: bool) -> Value:
-    """Resize divides where Paddle multiplies, and so rounds to another pixel now and then."""
-    old, new = (b.Cast(each, to=dtypes.FLOAT) for each in (b.Shape(x, start=2), sizes))
-    if corners:
-        steps = b.Div(b.Sub(old, 1), b.Max(b.Sub(new, 1), 1))
-    else:
-        steps = b.Div(old, new) if scales is None else b.Reciprocal(scales)
-    for index in reversed(range(rank(x) - 2)):
-        places = b.Mul(
-            b.Cast(b.count_to(b.pick(sizes, index)), to=dtypes.FLOAT), b.pick(steps, index)
-        )
-        places = b.Cast(b.Add(places, 0.5) if corners else places, to=dtypes.INT64)
-        x = b.Gather(x, places, axis=2 + index)
-    return x
 
 
 @converts("pixel_shuffle")
@@ -88,6 +19,14 @@ def pixel_shuffle(op: Call, b: Emitter, x: Value) -> Value:
 def pixel_unshuffle(op: Call, b: Emitter, x: Value) -> Value:
     block = op.integer("downscale_factor", 1)
     return _shuffled(b, b.SpaceToDepth(x, blocksize=block), block**2)
+
+
+@converts("space_to_depth")
+def reorganize(op: Call, b: Emitter) -> Result:
+    """As in Darknet, it moves depth to space, and only the shape says otherwise."""
+    x, block = op.input(), op.integer("blocksize")
+    sizes = b.Div(b.Mul(b.Shape(x), b.ints([1, block**2, 1, 1])), b.ints([1, 1, block, block]))
+    return b.reshape(b.DepthToSpace(x, blocksize=block), sizes)
 
 
 @converts("shuffle_channel", "channel_shuffle")

@@ -1,4 +1,4 @@
-"""Operators that read or overwrite chosen elements."""
+"""Operators that read chosen elements."""
 
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
@@ -7,13 +7,10 @@ from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import END, Emitter, axis_of, known, rank
 from graphopt.paddle.open_axis import OpenAxis
 from graphopt.paddle.ops.arrays import slice_array
-from graphopt.paddle.ops.creation import listed_values
 from graphopt.paddle.ops.gradient import gradient
 
-_REDUCTIONS = {"assign": "none", "add": "add", "mul": "mul", "multiply": "mul"}
 
-
-def _window(op: Call, b: Emitter, x: Value, step_name: str, dropped: list[int]) -> Value:
+def window(op: Call, b: Emitter, x: Value, step_name: str, dropped: list[int]) -> Value:
     axes = [axis_of(x, axis) for axis in op.integers("axes")]
     if not axes:
         return x
@@ -47,21 +44,8 @@ def slice_of(op: Call, b: Emitter) -> Result:
         return slice_array(op, b)
     x = op.input("Input")
     dropped = [axis_of(x, axis) for axis in op.integers("decrease_axis", [])]
-    part = _window(op, b, x, "" if op.type == "slice" else "strides", dropped)
+    part = window(op, b, x, "" if op.type == "slice" else "strides", dropped)
     return op.with_lod_of_rows(b.Squeeze(part, axes=dropped) if dropped else part, "Input")
-
-
-@converts("set_value", lod="Input")
-def set_value(op: Call, b: Emitter) -> Result:
-    """The same window of a tensor of positions says where the values go."""
-    x, dropped = op.input("Input"), op.integers("decrease_axes", [])
-    places = _window(op, b, b.reshape_like(b.count_to(b.Size(x)), x), "steps", dropped)
-    places = b.Squeeze(places, axes=dropped) if dropped else places
-    places = b.unsqueeze(places, op.integers("none_axes", []))
-    op.ignore("dtype", "shape")
-    values = op.optional("ValueTensor") or listed_values(op, b, x.dtype)
-    values = b.flat(b.Expand(b.cast(values, x.dtype), b.Shape(places)))
-    return b.reshape_like(b.ScatterElements(b.flat(x), b.flat(places), values), x)
 
 
 @converts("crop", "crop_tensor")
@@ -119,31 +103,6 @@ def index_sample(op: Call, b: Emitter) -> Result:
 @converts("take_along_axis", out="Result")
 def take_along_axis(op: Call, b: Emitter) -> Result:
     return b.GatherElements(op.input("Input"), op.input("Index"), axis=op.integer("Axis"))
-
-
-@converts("put_along_axis", out="Result")
-def put_along_axis(op: Call, b: Emitter) -> Result:
-    op.choice("Include_self", [True], True)
-    index, reduction = op.input("Index"), _REDUCTIONS[op.choice("Reduce", _REDUCTIONS, "assign")]
-    inputs = op.input("Input"), index, b.Expand(op.input("Value"), b.Shape(index))
-    return b.ScatterElements(*inputs, axis=op.integer("Axis"), reduction=reduction)
-
-
-@converts("scatter")
-def scatter(op: Call, b: Emitter) -> Result:
-    """Without `overwrite`, a chosen row becomes the sum of its updates."""
-    x, rows, updates = op.input(), b.flat(op.input("Ids")), op.input("Updates")
-    updates = b.unsqueeze(updates, range(rank(x) - rank(updates)))
-    if op.flag("overwrite", True):
-        return b.scatter_rows(x, rows, updates, "none")
-    return b.scatter_rows(
-        b.scatter_rows(x, rows, b.full_like(0, updates), "none"), rows, updates, "add"
-    )
-
-
-@converts("scatter_nd_add")
-def scatter_add(op: Call, b: Emitter) -> Result:
-    return b.add_at(op.input(), b.cast(op.input("Index"), dtypes.INT64), op.input("Updates"))
 
 
 @converts("masked_select", out="Y")

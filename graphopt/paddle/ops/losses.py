@@ -4,6 +4,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import Emitter, axis_of, rank
+from graphopt.paddle.ops.normalization import log_softmax
 
 
 def _label_loss(op: Call, b: Emitter, x: Value, axis: int, takes_log: bool) -> Value:
@@ -32,7 +33,7 @@ def softmax_cross_entropy(op: Call, b: Emitter) -> Result:
     axis = axis_of(x, op.integer("axis", -1))
     if not op.flag("use_softmax", True):
         return {"Loss": _label_loss(op, b, x, axis, True), "Softmax": x}
-    loss = _label_loss(op, b, b.LogSoftmax(x, axis=axis), axis, False)
+    loss = _label_loss(op, b, log_softmax(op, b, x, axis), axis, False)
     return {"Loss": loss, "Softmax": op.with_lod(b.Softmax(x, axis=axis), "Logits")}
 
 

@@ -1,5 +1,7 @@
 """Normalizing layers, softmax and dropout."""
 
+from functools import reduce
+
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 from graphopt.paddle import lod
@@ -93,8 +95,13 @@ def data_norm(op: Call, b: Emitter) -> Result:
 def local_response(op: Call, b: Emitter, x: Value) -> Value:
     """ONNX divides alpha by the size, and Paddle doesn't."""
     size = op.integer("n", 5)
-    alpha, beta = op.number("alpha", 1e-4) * size, op.number("beta", 0.75)
-    return b.LRN(x, size=size, alpha=alpha, beta=beta, bias=op.number("k", 2))
+    alpha, beta, bias = op.number("alpha", 1e-4), op.number("beta", 0.75), op.number("k", 2)
+    if not op.state.trains:
+        return b.LRN(x, size=size, alpha=alpha * size, beta=beta, bias=bias)
+    before, channels = (size - 1) // 2, fixed_size(x, 1)
+    squares = b.Pad(b.Mul(x, x), pads=[0, before, 0, 0, 0, size - 1 - before, 0, 0])
+    total = reduce(b.Add, [b.cut(squares, first, first + channels, 1) for first in range(size)])
+    return b.Mul(x, b.Pow(b.Add(b.Mul(total, alpha), bias), -beta))
 
 
 @converts("norm", lod="X")
@@ -109,8 +116,14 @@ def unit_length(op: Call, b: Emitter) -> Result:
 def softmax(op: Call, b: Emitter) -> Result:
     op.ignore("data_format")
     x = op.input()
-    function = b.Softmax if op.type == "softmax" else b.LogSoftmax
-    return function(x, axis=axis_of(x, op.integer("axis", -1)))
+    axis = axis_of(x, op.integer("axis", -1))
+    return b.Softmax(x, axis=axis) if op.type == "softmax" else log_softmax(op, b, x, axis)
+
+
+def log_softmax(op: Call, b: Emitter, x: Value, axis: int) -> Value:
+    """Paddle lets no element lie more than 64 below the largest, but its gradient does."""
+    y = b.LogSoftmax(x, axis=axis)
+    return y if op.state.trains else b.Max(y, b.Sub(b.ReduceMax(y, axes=[axis]), 64))
 
 
 @converts("dropout", lod="X")

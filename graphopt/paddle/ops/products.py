@@ -5,7 +5,7 @@ from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import Emitter, rank
 
 
-def _transposed(b: Emitter, x: Value, wanted: bool) -> Value:
+def transposed(b: Emitter, x: Value, wanted: bool) -> Value:
     return b.move_axis(x, -1, -2) if wanted and rank(x) > 1 else x
 
 
@@ -41,7 +41,7 @@ def matmul(op: Call, b: Emitter) -> Result:
         # The first version turns a vector into a matrix before it transposes.
         if op.type == "matmul" and op.flag(name) and rank(op.input(slot)) == 1:
             raise op.unsupported(name)
-        operands.append(_transposed(b, op.input(slot), op.flag(name)))
+        operands.append(transposed(b, op.input(slot), op.flag(name)))
     return op.with_lod_of_rows(b.times(b.MatMul(*operands), op.number("alpha", 1)))
 
 
@@ -52,7 +52,7 @@ def matrix_by_vector(op: Call, b: Emitter) -> Result:
 
 @converts("linear_v2", lod="X")
 def linear(op: Call, b: Emitter) -> Result:
-    weights = _transposed(b, op.input("W"), op.flag("transpose_weight"))
+    weights = transposed(b, op.input("W"), op.flag("transpose_weight"))
     return b.Add(b.MatMul(op.input(), weights), op.input("Bias"))
 
 

@@ -1,13 +1,13 @@
 """Operators that reduce, rank or accumulate along axes."""
 
 import math
+from functools import reduce
 
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import Emitter, axis_of, fixed_size, known, rank
 from graphopt.paddle.open_axis import OpenAxis
-from graphopt.paddle.program import element_type
 
 _PLAIN = {
     "reduce_sum": "ReduceSum",
@@ -40,7 +40,7 @@ def plain(op: Call, b: Emitter) -> Result:
     x = op.input()
     # Whether a sum of small integers is int64 depends on the version.
     counts = op.type == "reduce_sum" and x.dtype not in dtypes.FLOATS
-    dtype = op.dtype("out_dtype", element_type(op.declared().dtype) if counts else x.dtype)
+    dtype = op.dtype("out_dtype", op.declared_type() if counts else x.dtype)
     return op.with_lod_of_rows(_reduce(op, b, _PLAIN[op.type], b.cast(x, dtype)))
 
 
@@ -132,3 +132,28 @@ def cumsum(op: Call, b: Emitter) -> Result:
     x = b.flat(op.input()) if op.flag("flatten") else op.input()
     options = {name: int(op.flag(name)) for name in ("exclusive", "reverse")}
     return op.with_lod_of_rows(b.CumSum(x, op.scalar("axis", dtypes.INT64, -1), **options))
+
+
+@converts("cumprod")
+def cumprod(op: Call, b: Emitter) -> Result:
+    """ONNX has no such operator before opset 26."""
+    x = op.input() if rank(op.input()) else b.flat(op.input())
+    axis, exclusive = axis_of(x, op.integer("dim", -1)), op.flag("exclusive")
+
+    def step(states: list[Value], items: list[Value]) -> list[Value]:
+        product = b.Mul(states[0], items[0])
+        return [product, states[0] if exclusive else product]
+
+    rows = b.move_axis(x, axis, 0)
+    ones = b.full(1, x.dtype, *b.sizes(rows, 1))
+    _, products = b.scan([ones], [rows], step, op.flag("reverse"))
+    return b.reshape_like(b.move_axis(products, 0, axis), op.input())
+
+
+@converts("isfinite", "isinf", "isnan")
+def any_is_special(op: Call, b: Emitter) -> Result:
+    """Paddle 1 gives one answer for the whole tensor."""
+    tests = {"isfinite": (b.IsInf, b.IsNaN), "isinf": (b.IsInf,), "isnan": (b.IsNaN,)}[op.type]
+    found = reduce(b.Or, [test(op.input()) for test in tests])
+    count = b.ReduceSum(b.Cast(found, to=dtypes.INT64), keepdims=0)
+    return b.Equal(count, 0) if op.type == "isfinite" else b.Greater(count, 0)

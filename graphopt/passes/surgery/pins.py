@@ -109,11 +109,11 @@ def _keep_outputs(rewriter: Rewriter, names: Sequence[str]) -> None:
     state.update(name for info in model.training for name in info.update_binding.values())
     kept = [value.name for value in graph.outputs if value.name in state]
     outputs = [values[name] for name in dict.fromkeys([*names, *kept])]
-    if outputs == list(graph.outputs):
-        return
-    with rewriter.edit("pin_outputs", outputs[0]):
-        fed = [value for value in graph.inputs if value.uses]
-        rewriter.set_inputs(graph.sink, outputs)
+    # A Paddle program comes cut already, with all its feeds.
+    fed = [value for value in graph.inputs if value.uses or model.from_paddle]
+    if outputs != list(graph.outputs):
+        with rewriter.edit("pin_outputs", outputs[0]):
+            rewriter.set_inputs(graph.sink, outputs)
     drop_unused_inputs(rewriter, fed)
 
 

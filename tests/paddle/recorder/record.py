@@ -45,7 +45,9 @@ def build(text, names):
 def save(folder, results, trains, executor):
     main = fluid.default_main_program()
     feeds = [feed.variable for feed in variables.FEEDS]
-    if trains:
+    if callable(results[0]):  # the case saves its own program
+        results[0](str(folder / "model"), feeds)
+    elif trains:
         (folder / "__model__").write_bytes(main.desc.serialize_to_string())
         (fluid.io if MAJOR == 1 else paddle.distributed.io).save_persistables(executor, str(folder))
     elif MAJOR == 1:
