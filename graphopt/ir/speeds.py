@@ -8,16 +8,16 @@ from typing import NamedTuple
 class IntegerImages(NamedTuple):
     """For images of uint8, which run with their channels last. Each is for one element."""
 
-    edge: float = 0.7  # from float or back to it, with the change of layout
+    edge: float = 1  # from float or back to it, with the change of layout
     move: float = 0.1
     add: float = 0.2
     multiply: float = 0.39
     look_up: float = 0.55
     block: int = 16  # output channels that a convolution computes together
     multiply_add: float = 0.0115
-    depthwise_multiply_add: float = 0.07
+    depthwise_multiply_add: float = 0.055
     tap: float = 0.2  # to start each tap of a window
-    result: float = 0.35  # to round a sum
+    result: float = 0.25  # to round a sum
 
 
 @dataclass(frozen=True, kw_only=True)

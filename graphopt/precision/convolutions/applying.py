@@ -1,16 +1,20 @@
 """Gives the convolutions their forms."""
 
 from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
 
 from graphopt.ir import dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.tensor import Array
 from graphopt.precision.convolutions.images import seen_of
-from graphopt.precision.convolutions.layer import Convolution, Form
+from graphopt.precision.convolutions.layer import IN_INTEGERS, Convolution, Form
 from graphopt.precision.convolutions.ranges import Ranges, calibrated
 from graphopt.precision.convolutions.regions import fastest_region
-from graphopt.precision.convolutions.roles import Roles, find_roles
+from graphopt.precision.convolutions.roles import LAYERS, find_roles
 from graphopt.precision.convolutions.spelling import Spelling
 from graphopt.precision.convolutions.weights import Filters, corrected_bias, for_storage
 from graphopt.precision.layer import Workshop
@@ -19,11 +23,11 @@ from graphopt.precision.layer import Workshop
 def apply_forms(
     rewriter: Rewriter, chosen: Sequence[tuple[Convolution, Form | None]], shop: Workshop
 ) -> None:
-    if in_integers := {layer.node for layer, form in chosen if form is Form.INTEGERS}:
+    if layers := {layer.node for layer, form in chosen if form in IN_INTEGERS}:
         roles = calibrated(find_roles(rewriter.model), shop)
-        _write_region(
-            rewriter, fastest_region(roles, shop.workloads[-1], in_integers, in_integers), shop
-        )
+        region = fastest_region(roles, shop.workloads[-1], layers, layers)
+        even = {layer.node.output for layer, form in chosen if form is Form.INTEGERS}
+        _write_region(rewriter, Ranges(region, shop, even))
     widened: dict[tuple[Value, int], Value] = {}
     for node in (layer.node for layer, form in chosen if form is Form.STORED):
         with rewriter.edit("store_in_eight_bits", node) as build:
@@ -36,15 +40,10 @@ def _stored(
     """A runtime computes the weight once, as it loads the model."""
     filters, weight, bias = Filters.of(node), node.inputs[1], node.inputs[2:]
     (rounded, columns), given = for_storage(filters), seen_of(node.inputs[0], shop)
-    assert weight.tensor is not None
     if (key := (weight, id(node.graph))) not in widened:
-        shape = weight.tensor.shape
-        levels = build.constant(rounded.levels.reshape(shape), name=weight.name)
-        taps = [1] * (len(shape) - 2)
-        numbers = build.Mul(
-            build.Cast(levels, to=dtypes.FLOAT), rounded.scales.reshape(-1, 1, *taps)
-        )
-        widened[key] = build.Mul(numbers, columns.reshape(1, -1, *taps))
+        levels, *factors = (_laid_out(each, node) for each in (*rounded, columns))
+        numbers = build.Cast(build.constant(levels, name=weight.name), to=dtypes.FLOAT)
+        widened[key] = reduce(build.Mul, factors, numbers)
     if node.op == "Conv" and given is not None:
         bias = [
             build.constant(
@@ -55,9 +54,21 @@ def _stored(
     return [widened[key], *bias]
 
 
-def _write_region(rewriter: Rewriter, region: Roles, shop: Workshop) -> None:
+def _laid_out(numbers: Array, layer: Node) -> Array:
+    """From the shape of filters, to one that broadcasts against the layer's weight."""
+    groups, weight = layer.attrs.get("group", 1), layer.inputs[1].tensor
+    assert weight is not None
+    numbers = numbers if layer.op == "Conv" else numbers.swapaxes(1, 2)
+    if numbers.shape[:2] != (1, 1):
+        numbers = np.broadcast_to(numbers, (groups, weight.shape[0] // groups, *numbers.shape[2:]))
+    taps = weight.shape[2:] if numbers.shape[3] > 1 else [1] * (len(weight.shape) - 2)
+    return np.ascontiguousarray(numbers.reshape(-1, numbers.shape[2], *taps))
+
+
+def _write_region(rewriter: Rewriter, ranges: Ranges) -> None:
+    region = ranges.region
     with rewriter.edit("compute_in_integers", next(iter(region))) as build:
-        spell = Spelling(build, Ranges(region, shop))
+        spell = Spelling(build, ranges)
         for node, role in region.items():
             spell.add(node, role)
         spelled = {image.producer for image in spell.made}
@@ -74,7 +85,7 @@ def _write_region(rewriter: Rewriter, region: Roles, shop: Workshop) -> None:
 
 def _lies_between(node: Node, spell: Spelling) -> bool:
     """onnxruntime rounds the weights of a layer whose input and result are both quantized."""
-    if node.op not in ("Conv", "ConvTranspose"):
+    if node.op not in LAYERS:
         return False
     after = [user.output for user in node.output.uses if user.op in ("Relu", "Clip")]
     return any(image in spell.entered for image in (node.output, *after))

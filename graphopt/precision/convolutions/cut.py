@@ -23,9 +23,9 @@ class Cut:
             self._link(_OUTSIDE if item is None else item, first, math.inf)
             self._link(second, _OUTSIDE if item is None else item, math.inf)
 
-    def require(self, item: Hashable, other: Hashable) -> None:
-        """The item can only be inside if the other is."""
-        self._link(item, _OUTSIDE if other is None else other, math.inf)
+    def require(self, item: Hashable, other: Hashable, cost: float = math.inf) -> None:
+        """The cost is paid if the item is inside without the other."""
+        self._link(item, _OUTSIDE if other is None else other, cost)
 
     def inside(self) -> set[Hashable]:
         """The smallest of the best choices."""

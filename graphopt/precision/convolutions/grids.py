@@ -65,7 +65,7 @@ class Wishes(NamedTuple):
 
 
 def best_grid(seen: Seen, spread: Array, importance: Array, wishes: Wishes) -> Grid:
-    weights = importance / importance.max() * np.square(spread)
+    weights = importance / (importance.max() or 1) * np.square(spread)
     low, high = _best_range(seen.clipped(wishes.low, wishes.high), spread, weights)
     low = min(max(low, wishes.low / spread.min()), wishes.anchor, 0)
     high = max(min(high, wishes.high / spread.max()), wishes.anchor, 0)

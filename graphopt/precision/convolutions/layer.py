@@ -1,17 +1,27 @@
 """A convolution runs in integers, or only has its weights stored in eight bits."""
 
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Iterable, Sequence
 from enum import Enum
 
 import numpy as np
 
-from graphopt.ir.graph import Model, Node
+from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.tensor import Array
 from graphopt.precision.convolutions.images import Seen, seen_of, watch_of
 from graphopt.precision.convolutions.ranges import Ranges, calibrated
 from graphopt.precision.convolutions.regions import fastest_region, gain_of, images_in
-from graphopt.precision.convolutions.roles import channels_of, find_roles, has_own_weights
+from graphopt.precision.convolutions.roles import (
+    GATES,
+    LAYERS,
+    channels_of,
+    find_roles,
+    has_own_weights,
+)
 from graphopt.precision.convolutions.spelling import by_channel
+from graphopt.precision.convolutions.spreads import family_of
+from graphopt.precision.convolutions.times import spread_time
 from graphopt.precision.convolutions.weights import (
     Filters,
     for_integers,
@@ -21,12 +31,17 @@ from graphopt.precision.layer import Layer, Offer, Port, Study, Watch, Workshop
 
 _LEAST_STORED = 1024  # weights; for fewer, the nodes that widen them eat much of the gain
 _BROADCAST_OPSET = 7
+_ROUNDINGS_AT_A_GATE = 3  # its input is rounded, and then its result, which counts about twice
 _TINY = 1e-30
 
 
 class Form(Enum):
-    INTEGERS = "int8, static"
+    INTEGERS = "static int8"
+    GATED_BY_CHANNEL = "static int8 with a gate by channel"
     STORED = "8-bit weights"
+
+
+IN_INTEGERS = (Form.INTEGERS, Form.GATED_BY_CHANNEL)
 
 
 class Network:
@@ -68,17 +83,22 @@ class Convolution(Layer):
         )
         power, error = float(powers.mean()) + _TINY, None
 
-        def offer(form: Form, taken: tuple[float, ...], error: Array) -> Offer:
+        def offer(form: Form, taken: Iterable[float], error: Array) -> Offer:
             nbytes, relative = size + 4 * len(filters.bias), float(error.mean()) / power
-            return Offer(form.value, form, taken, nbytes, (relative,), form is Form.STORED)
+            return Offer(form.value, form, tuple(taken), nbytes, (relative,), form is Form.STORED)
 
         if size >= _LEAST_STORED:
             error = _error(node, filters, _as_stored(filters), given)
             offers.append(offer(Form.STORED, times, error))
         if node in (ranges := self.network.fastest(shop)).region:
             error = self._integer_error(filters, ranges)
-            taken = (each.of(node) - gain_of(node, ranges.region, each) for each in shop.workloads)
-            offers.append(offer(Form.INTEGERS, tuple(taken), error))
+            taken = [each.of(node) - gain_of(node, ranges.region, each) for each in shop.workloads]
+            growth = _growth_if_even(node.output, error, ranges)
+            offers.append(offer(Form.INTEGERS, taken, error * growth))
+            if growth > 1:
+                family = family_of(node.output, ranges.region)[0]
+                more = (spread_time(each, family, ranges.region) for each in shop.workloads)
+                offers.append(offer(Form.GATED_BY_CHANNEL, map(operator.add, taken, more), error))
         if error is None or results is None:
             return Study(offers, [] if error is None else [Port({})])
         # The noise that ranks this layer falls on the channels as its errors do.
@@ -91,10 +111,21 @@ class Convolution(Layer):
         given, grid = ranges.seen(source), ranges.grid(source)
         rounded = for_integers(filters, grid.scales, ranges.shop.target.is_chosen)
         error = _error(self.node, filters, rounded.widened() / filters.by_input(grid.scales), given)
-        error = error + filters.sums(np.square(filters.weight), grid.noise(given.pixels))
+        noise = filters.sums(np.square(filters.weight), grid.noise(given.pixels))
+        error = error + noise / _results_per_window(self.node)
         wishes = ranges.wishes(result)
         pixels = ranges.seen(result).clipped(wishes.low, wishes.high).pixels
         return np.asarray(error + ranges.grid(result).noise(pixels))
+
+
+def _growth_if_even(image: Value, error: Array, ranges: Ranges) -> float:
+    """How many times the harm grows if the input of a hard gate has one step for all channels."""
+    if not any(ranges.region.get(user) in GATES for user in image.uses):
+        return 1
+    spread, importance = ranges.spread(image), ranges.importance(image)
+    even, fine = (np.square(ranges.grid(image, each).scales) / 12 for each in (spread**0, spread))
+    more = _ROUNDINGS_AT_A_GATE * max(importance @ (even - fine), 0)
+    return float(1 + more / (importance @ error + _TINY))
 
 
 def _as_stored(filters: Filters) -> Array:
@@ -104,15 +135,13 @@ def _as_stored(filters: Filters) -> Array:
 
 def _error(node: Node, filters: Filters, widened: Array, given: Seen | None) -> Array:
     """The mean squared error of each channel, if the inputs were independent."""
-    squares = np.square(widened - filters.weight)
-    groups, outputs, inputs, _ = squares.shape
-    if node.op == "Conv":
-        return filters.sums(squares, np.ones(groups * inputs) if given is None else given.variance)
-    powers = np.ones(groups * outputs) if given is None else given.square
-    taps_apart = np.prod(node.attrs.get("strides", 1))
-    return np.asarray(
-        np.einsum("giot,gi->go", squares, powers.reshape(groups, -1)).ravel() / taps_apart
-    )
+    groups, _, inputs, _ = widened.shape
+    powers = np.ones(groups * inputs) if given is None else given.variance
+    return filters.sums(np.square(widened - filters.weight), powers) / _results_per_window(node)
+
+
+def _results_per_window(node: Node) -> int:
+    return 1 if node.op == "Conv" else math.prod(node.attrs.get("strides", ()))
 
 
 def find_layers(model: Model) -> list[Convolution]:
@@ -125,14 +154,17 @@ def find_layers(model: Model) -> list[Convolution]:
 
 def settle(chosen: Sequence[tuple[Convolution, Study, Offer]], shop: Workshop) -> list[Offer]:
     """A layer leaves integers too if it gains nothing once its neighbours were widened."""
-    allowed = {layer.node for layer, _, offer in chosen if offer.form is Form.INTEGERS}
+    allowed = {layer.node for layer, _, offer in chosen if offer.form in IN_INTEGERS}
     roles = calibrated(chosen[0][0].network.roles, shop) if allowed else {}
     idle = allowed.difference(fastest_region(roles, shop.workloads[-1], allowed))
-    return [study.offers[-2] if layer.node in idle else offer for layer, study, offer in chosen]
+    return [
+        [each for each in study.offers if each.keeps_kernel][-1] if layer.node in idle else offer
+        for layer, study, offer in chosen
+    ]
 
 
 def _is_layer(node: Node) -> bool:
-    if node.op not in ("Conv", "ConvTranspose") or not has_own_weights(node):
+    if node.op not in LAYERS or not has_own_weights(node):
         return False
     weight, groups = node.inputs[1].tensor, node.attrs.get("group", 1)
     return (

@@ -1,7 +1,7 @@
 """Chooses the grids of a region's images, from what was seen of them and from what reads them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from graphopt.precision.convolutions.grids import Grid, Wishes, best_grid
 from graphopt.precision.convolutions.images import Seen, seen_of
 from graphopt.precision.convolutions.regions import ends_of, images_in
 from graphopt.precision.convolutions.roles import (
+    GATES,
     Role,
     Roles,
     bounds_of,
@@ -22,16 +23,16 @@ from graphopt.precision.convolutions.spreads import equalizer, family_of, swish_
 from graphopt.precision.convolutions.weights import Filters
 from graphopt.precision.layer import Workshop
 
-_WORTH_A_NODE = 2.5  # times less noise, for a spread that weights alone can't take up
+_WORTH_A_NODE = 2  # times less noise, for a spread that weights alone can't take up
 _SIGMOID_IS_FLAT = 9
 _TINY = 1e-30
-_GATES = (Role.HARD_GATE, Role.HARD_SWISH)
 _MOVERS = (Role.CLAMP, Role.SELECTION, Role.REPETITION)
 
 
 class Ranges:
-    def __init__(self, region: Roles, shop: Workshop) -> None:
-        self.region, self.shop = region, shop
+    def __init__(self, region: Roles, shop: Workshop, even: Collection[Value] = ()) -> None:
+        """The `even` images get no spread if that would cost a gate of its own."""
+        self.region, self.shop, self.even = region, shop, even
         self._spreads: dict[Value, Array] = {}
         self._importances: dict[Value, Array] = {}
         for image in reversed(images_in(region)):  # from the end, so that it need not recurse far
@@ -76,7 +77,7 @@ class Ranges:
             (low, high), later = bounds_of(user), self.wishes(user.output)
             return later._replace(low=max(low, later.low), high=min(high, later.high))
         lows, highs = zip(*(self._told_apart(image, user) for user in image.uses), strict=True)
-        gates = (u for u in image.uses if region.get(u) in _GATES)
+        gates = (u for u in image.uses if region.get(u) in GATES)
         anchors = [*(slope_of(gate)[0] for gate in gates), *self._shifted_zeros(image), 0]
         zero = None if anchors[0] else next(self._joint_zeros(image), None)
         return Wishes(min(lows), max(highs), anchors[0], zero)
@@ -130,8 +131,10 @@ class Ranges:
     def _equalizer(self, family: list[Value]) -> Array | None:
         ends = [(image, node) for image in family for node in ends_of(image)]
         gated = [
-            image for image, node in ends if node in image.uses and self.region.get(node) in _GATES
+            image for image, node in ends if node in image.uses and self.region.get(node) in GATES
         ]
+        if any(image in self.even or self.wishes(image).high < math.inf for image in gated):
+            return None
         if len(gated) == 1 and all(self.region.get(node) is not Role.SUM for _, node in ends):
             spread = swish_equalizer(self.seen(gated[0]), self.importance(gated[0]))
         else:

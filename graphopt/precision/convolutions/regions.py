@@ -7,9 +7,9 @@ from graphopt.analysis.time import Estimate
 from graphopt.ir.graph import Node, Value
 from graphopt.precision.convolutions.cut import Cut
 from graphopt.precision.convolutions.roles import Role, Roles, images_of
-from graphopt.precision.convolutions.times import edge_time, float_time, integer_time
+from graphopt.precision.convolutions.times import edge_time, float_time, host_of, integer_time
 
-_LEAST_GAIN = 1e-3  # of the network's time: a convolution that saves less is not worth its error
+_LEAST_SHARE = 1e-3  # of the network's time: a convolution that takes less is not worth its error
 
 
 def fastest_region(
@@ -20,15 +20,18 @@ def fastest_region(
 ) -> Roles:
     """`allowed` and `required` are convolutions. By default all are allowed."""
     cut = Cut()
-    least = _LEAST_GAIN * sum(float_time(estimate, *each) for each in roles.items())
+    least = _LEAST_SHARE * sum(float_time(estimate, *each) for each in roles.items())
     for node, role in roles.items():
         gain = float_time(estimate, node, role) - integer_time(estimate, node, role)
+        if host := host_of(node, role):
+            cut.require(host, node, estimate.of(node) - float_time(estimate, node, role))
         if role is not Role.CONVOLUTION:
             cut.prefer(node, gain - least * (role in (Role.SUM, Role.PRODUCT, Role.CURVE)))
         elif node in required:
             cut.prefer(node, math.inf)
         else:
-            cut.prefer(node, gain - least if allowed is None or node in allowed else -math.inf)
+            is_allowed = (allowed is None or node in allowed) and estimate.of(node) > least
+            cut.prefer(node, gain if is_allowed else -math.inf)
     for image in images_in(roles):
         cut.bind([n if n in roles else None for n in ends_of(image)], edge_time(estimate, image))
     # Only after a convolution are the channels last, and a MaxPool of integers is slow otherwise.

@@ -9,6 +9,7 @@ from graphopt.analysis import resizes
 from graphopt.ir import dtypes, facts
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.passes.affine import as_affine
+from graphopt.passes.save_work.windows import Window, windows_of
 
 _INTEGER_OPSET, _CLIP_OPSET = 10, 12  # MaxPool takes integers when Clip does
 
@@ -29,6 +30,8 @@ class Role(Enum):
 
 
 Roles = dict[Node, Role]
+LAYERS = ("Conv", "ConvTranspose")
+GATES = (Role.HARD_GATE, Role.HARD_SWISH)
 
 _UNARY = {
     "Relu": Role.CLAMP,
@@ -128,17 +131,27 @@ def _role(node: Node, opset: int) -> Role | None:
 def _usual_role(node: Node, opset: int) -> Role | None:
     if node.op == "Conv":
         return Role.CONVOLUTION if has_own_weights(node) else None
+    if node.op == "ConvTranspose":
+        return Role.CONVOLUTION if has_own_weights(node) and _has_no_overlap(node) else None
     if node.op in _UNARY:
         return _UNARY[node.op] if _is_plain(node, opset) else None
     if any(value.tensor is not None for value in node.inputs):
         return Role.LINE if line_of(node) else None
     if node.op == "Concat":
         # Its channels keep their own scales, which only weights can take up.
-        users = (user.op == "Conv" for user in node.output.uses)
+        users = (user.op in LAYERS for user in node.output.uses)
         return Role.CONCAT if node.attrs.get("axis") == 1 and all(users) else None
     if node.op in ("Add", "Sum") and len(node.inputs) == 2:
         return Role.SUM if len(set(map(channels_of, node.inputs))) == 1 else None
     return Role.PRODUCT if node.op == "Mul" else None
+
+
+def _has_no_overlap(layer: Node) -> bool:
+    """Whether a ConvTranspose turns each pixel into a block of its own."""
+    windows = windows_of(layer) or ()
+    if layer.attrs.get("group", 1) != 1 or any(layer.attrs.get("output_padding", ())):
+        return False
+    return len(windows) == 2 and all(each == Window(each.taps, each.taps) for each in windows)
 
 
 def _is_plain(node: Node, opset: int) -> bool:

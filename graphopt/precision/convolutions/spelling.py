@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.analysis import resizes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.tensor import Array
@@ -23,6 +22,7 @@ from graphopt.precision.convolutions.roles import (
     line_of,
     slope_of,
 )
+from graphopt.precision.convolutions.upsampling import as_blocks, repeated
 from graphopt.precision.convolutions.weights import Filters, corrected_bias, for_integers
 
 _CLIP_OPSET = 12
@@ -104,23 +104,27 @@ def _convolution(spell: Spelling, node: Node, x: Levels) -> Results:
     if not x.grid.has_zero:
         x = spell.rounded(spell.floats(x, is_apart=True), source, np.ones(channels_of(source)))
     filters, grid = Filters.of(node), spell.ranges.grid(node.output)
+    shape, spread, attrs = node.inputs[1].shape or (), grid.spread, node.attrs
+    if node.op == "ConvTranspose":
+        filters, spread = filters.by_tap(), np.tile(spread, filters.weight.shape[3])
+        shape, attrs = filters.weight.shape[1:] + (1,), {}
     rounded = for_integers(filters, x.grid.scales, build.target.is_chosen)
     widened = rounded.widened() / filters.by_input(x.grid.scales)
     step, zero = x.grid.parameters
     bias = corrected_bias(filters, widened, spell.ranges.seen(source))
     bias = bias + filters.sums(widened, x.grid.bias)
     scales = rounded.scales.ravel().astype(np.float64)
-    weight = rounded.levels.reshape(node.inputs[1].shape or ())  # type: ignore[arg-type]
+    weight = rounded.levels.reshape(shape)  # type: ignore[arg-type]
     operands = [
         *(x.value, step, zero),
         build.constant(weight, name=name),
-        build.constant(np.float32(scales / grid.spread / step), name=f"{name}.scale"),
+        build.constant(np.float32(scales / spread / step), name=f"{name}.scale"),
         *(np.int8(0), *grid.parameters),
         build.constant(np.rint(bias / scales).astype(np.int32), name=f"{name}.bias"),
     ]
-    made = build.node("QLinearConv", operands, node.attrs)
+    made = build.node("QLinearConv", operands, attrs)
     build.ancestors[made] = node
-    return [Levels(made.output, grid)]
+    return [Levels(made.output if node.op == "Conv" else as_blocks(build, made.output, node), grid)]
 
 
 def _line(spell: Spelling, node: Node, x: Levels) -> Results:
@@ -218,13 +222,7 @@ def _selection(spell: Spelling, node: Node, x: Levels) -> Results:
 
 
 def _repetition(spell: Spelling, node: Node, x: Levels) -> Results:
-    """Integer images run with their channels last, where a Tile copies whole pixels and rows."""
-    build, (*_, down, across) = spell.build, resizes.repeats(node) or (1, 1)
-    pixels = build.Transpose(x.value, perm=[0, 2, 3, 1])
-    shape = build.Mul(build.Shape(pixels), build.ints([1, down, across, 1]))
-    for repeats in ([1, 1, 1, across], [1, 1, down, 1]):
-        pixels = build.Tile(pixels, build.ints(repeats)) if max(repeats) > 1 else pixels
-    return [Levels(build.Transpose(build.Reshape(pixels, shape), perm=[0, 3, 1, 2]), x.grid)]
+    return [Levels(repeated(spell.build, x.value, node), x.grid)]
 
 
 def _concat(spell: Spelling, node: Node, *parts: Levels) -> Results:

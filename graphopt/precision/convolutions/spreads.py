@@ -9,6 +9,7 @@ from graphopt.ir.graph import Node, Value
 from graphopt.ir.tensor import Array
 from graphopt.precision.convolutions.images import Seen
 from graphopt.precision.convolutions.roles import (
+    LAYERS,
     Role,
     Roles,
     bounds_of,
@@ -74,7 +75,7 @@ def _kin(node: Node, role: Role, image: Value) -> list[Value] | None:
     if role is Role.PRODUCT:
         gated, gate = gated_and_gate(node)
         if image is gate:  # its spread goes into the result's, which only weights can take up
-            return [] if all(user.op == "Conv" for user in node.output.uses) else None
+            return [] if all(user.op in LAYERS for user in node.output.uses) else None
         images = [gated, node.output]
     elif role is Role.CLAMP:
         images *= bounds_of(node)[0] == 0

@@ -1,22 +1,26 @@
 """How long the nodes of a convolutional network take, in integers and in float."""
 
 import math
+from collections.abc import Iterable
 
 from graphopt.analysis.time import Estimate, broadcast_run
 from graphopt.ir.graph import Node, Value
-from graphopt.precision.convolutions.roles import Role
+from graphopt.ir.speeds import IntegerImages
+from graphopt.precision.convolutions.roles import Role, Roles, channels_of
 
-_FUSED_ROLES = (Role.CLAMP, Role.HARD_GATE, Role.HARD_SWISH, Role.SUM, Role.PRODUCT)
+_FUSED_ROLES = (Role.CLAMP, Role.HARD_GATE, Role.HARD_SWISH, Role.SUM)
 
 
 def float_time(estimate: Estimate, node: Node, role: Role) -> float:
-    """A convolution applies an activation or an Add on the way out."""
-    is_gating = role is Role.PRODUCT and not any(
-        (gate := value.made_by("HardSigmoid")) and gate.inputs[0] in node.inputs
-        for value in node.inputs
-    )
-    is_fused = role in _FUSED_ROLES and any(value.made_by("Conv") for value in node.inputs)
-    return estimate.of(node) * (estimate.speeds.fused_share if is_fused and not is_gating else 1)
+    return estimate.of(node) * (estimate.speeds.fused_share if host_of(node, role) else 1)
+
+
+def host_of(node: Node, role: Role) -> Node | None:
+    """The convolution that, in float, applies this activation or Add on the way out."""
+    gates = (value.made_by("HardSigmoid") for value in node.inputs)
+    is_swish = role is Role.PRODUCT and any(g and g.inputs[0] in node.inputs for g in gates)
+    hosts = (value.made_by("Conv") for value in node.inputs)
+    return next(filter(None, hosts), None) if is_swish or role in _FUSED_ROLES else None
 
 
 def edge_time(estimate: Estimate, image: Value) -> float:
@@ -48,16 +52,35 @@ def integer_time(estimate: Estimate, node: Node, role: Role) -> float:
     return speeds.node + count * rate
 
 
+def spread_time(estimate: Estimate, family: Iterable[Value], region: Roles) -> float:
+    """What it costs more to gate and shift these images channel by channel."""
+    speeds, rates, time = estimate.speeds, estimate.speeds.integer_images, 0.0
+    for image in family:
+        shifting = rates.add + speeds.broadcast_run / channels_of(image)
+        rate = {Role.LINE: shifting, Role.HARD_GATE: rates.result, Role.HARD_SWISH: rates.result}
+        time += estimate.count(image) * sum(
+            rate.get(region[u], 0) for u in image.uses if u in region
+        )
+    return time
+
+
 def _convolution_rate(estimate: Estimate, node: Node) -> float:
     """For each result."""
     rates, groups = estimate.speeds.integer_images, int(node.attrs.get("group", 1))
     outputs, inputs, *kernel = estimate.shape(node.inputs[1])
-    taps, each = math.prod(kernel), max(outputs // groups, 1)
+    if node.op == "Conv":
+        return _rate(rates, groups, outputs, inputs, math.prod(kernel))
+    shuffling = rates.move + estimate.speeds.copy_run / (kernel[-1] * inputs)
+    return _rate(rates, 1, inputs * math.prod(kernel), outputs, 1) + shuffling
+
+
+def _rate(rates: IntegerImages, groups: int, outputs: int, inputs: int, taps: int) -> float:
+    each = max(outputs // groups, 1)
     if inputs == each == 1:
-        slowdown = 2 if outputs % rates.block else 1
-        return rates.result + taps * (rates.depthwise_multiply_add * slowdown + 1 / outputs)
+        rate = rates.result + taps * (rates.depthwise_multiply_add + 1 / outputs)
+        return 2.2 * rate if outputs % rates.block else rate
     filled = -(-each // rates.block) * rates.block / each
     product = inputs * taps * rates.multiply_add * filled
     if groups == 1 and inputs % 4 == outputs % 8 == 0 and outputs >= rates.block:
-        return product + rates.result + taps * rates.tap * filled
+        return product + rates.result + (taps - 1) * rates.tap * filled
     return 1.2 * product + 3 * rates.result + (taps > 1) * taps * (4 + inputs / 8) / each

@@ -22,12 +22,19 @@ class Filters(NamedTuple):
 
     @staticmethod
     def of(layer: Node) -> "Filters":
-        """Those of a ConvTranspose have their inputs first, and no bias."""
         weight, bias, groups = layer.inputs[1].array, layer.input(2), layer.attrs.get("group", 1)
         assert weight is not None
-        numbers = bias.array if bias is not None and layer.op == "Conv" else None
         grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
-        return Filters(grouped, np.zeros(len(weight), np.float32) if numbers is None else numbers)
+        grouped = grouped if layer.op == "Conv" else grouped.swapaxes(1, 2)
+        numbers = None if bias is None else bias.array
+        zeros = np.zeros(groups * grouped.shape[1], np.float32)
+        return Filters(grouped, zeros if numbers is None else numbers)
+
+    def by_tap(self) -> "Filters":
+        """With an output channel for each tap of each of these, as a ConvTranspose has."""
+        _, outputs, inputs, taps = self.weight.shape
+        weight = np.moveaxis(self.weight, 3, 1).reshape(1, taps * outputs, inputs, 1)
+        return Filters(weight, np.tile(self.bias, taps))
 
     def by_input(self, numbers: Array) -> Array:
         """One number for each input channel, shaped to broadcast against the weight."""

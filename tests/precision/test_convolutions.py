@@ -1,0 +1,262 @@
+"""Convolutional networks in integers, in onnxruntime."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+import graphopt
+from graphopt.analysis.time import Estimate
+from graphopt.ir.speeds import IntegerImages
+from graphopt.ir.to_proto import model_to_proto
+from graphopt.options import Options
+from graphopt.precision.convolutions import KIND
+from graphopt.precision.convolutions.cut import Cut
+from graphopt.precision.convolutions.layer import Form
+from graphopt.precision.convolutions.weights import Filters, for_integers
+from graphopt.precision.layer import Workshop
+from graphopt.precision.store import Store
+from graphopt.targets import target_for
+from tests.harness import loaded, ops, run, sketch
+
+SAME = "pads=[1,1,1,1]"
+STAY_IN_INTEGERS = IntegerImages(edge=1e6)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def weights(uneven=False):
+    """With `uneven`, the channels of Conv(x, w) differ 30 times in size, which `u` undoes."""
+    sizes = np.geomspace(0.3, 10, 16, dtype="f") if uneven else np.ones(16, "f")
+    return {
+        "w": normal(16, 16, 3, 3) / 12 * sizes[:, None, None, None],
+        "b": normal(16) / 2 * sizes,
+        "u": normal(16, 16, 3, 3, seed=1) / 12 / sizes[:, None, None],
+        "p": normal(16, 16, 1, 1) / 4,
+        "d": normal(16, 1, 3, 3) / 3 / sizes[:, None, None, None],
+        "j": normal(16, 32, 1, 1) / 5,
+        "h": normal(16, 8, 1, 1) / 3,
+        "t": normal(16, 16, 2, 3) / 4,
+    }
+
+
+def network(body, opset=18, uneven=False, outputs="y"):
+    text = f"a = Conv<{SAME}>(x, w, b) {body}"
+    return sketch("float[N,16,H,W] x", text, outputs, opset, **weights(uneven))
+
+
+def images(count, first=0, shape=(1, 16, 12, 14)):
+    return [{"x": normal(*shape, seed=seed)} for seed in range(first, first + count)]
+
+
+def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS):
+    target = target_for(Options(target="onnxruntime"))
+    rewriter, _ = loaded(model, target=target)
+    layers, store = KIND.find(rewriter.model), Store(folder)
+    watches = dict.fromkeys(watch for layer in layers for watch in layer.watches())
+    probe = onnx.ModelProto.FromString(model.SerializeToString())
+    for name in {watch.name for watch in watches} - {value.name for value in model.graph.output}:
+        probe.graph.output.add(name=name)
+    for values in (run(probe, feeds) for feeds in sets):
+        for watch in watches:
+            store.note(
+                watch, watch.digest(values[watch.name], 1 / len(sets), np.random.default_rng(0))
+            )
+    estimate = Estimate(replace(target.speeds, integer_images=rates), {})
+    return rewriter, layers, Workshop(8, rewriter.model.opset, target, [estimate], store)
+
+
+def in_forms(model, folder, *forms, sets=None):
+    """The forms are given to the layers in turn."""
+    rewriter, layers, shop = calibrated(model, folder, images(8) if sets is None else sets)
+    KIND.apply(rewriter, list(zip(layers, itertools.cycle(forms))), shop)
+    rewriter.refresh()
+    result = model_to_proto(rewriter.model)
+    onnx.checker.check_model(result, full_check=True)
+    return result
+
+
+def error(model, result, shape=(2, 16, 10, 8)):
+    """On an input of another size; the larger one with the runtime's optimizations on and off."""
+    (feeds,) = images(1, 100, shape)
+    want = run(model, feeds)
+    deployed = ort.InferenceSession(result.SerializeToString()).run(list(want), feeds)
+    pairs = [*zip(want.values(), deployed), *zip(want.values(), run(result, feeds).values())]  # noqa: B905
+    assert all(a.shape == b.shape for a, b in pairs)
+    return max(np.linalg.norm(b - a) / np.linalg.norm(a) for a, b in pairs)
+
+
+def deployed_ops(model, folder):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "deployed.onnx"), 3
+    ort.InferenceSession(model.SerializeToString(), options)
+    return ops(onnx.load(options.optimized_model_filepath))
+
+
+NEAREST = 'mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"'
+BETWEEN = {
+    "relu": "c = Relu(a)",
+    "relu6": "c = Clip(a, 0.0, 6.0)",
+    "clip": "c = Clip(a, -1.0, 2.0)",
+    "leaky": "c = LeakyRelu<alpha=0.2>(a)",
+    "hard swish": "c = HardSwish(a)",
+    "spelled hard swish": "g = HardSigmoid<alpha=0.16666667>(a) c = Mul(a, g)",
+    "swish": "g = Sigmoid(a) c = Mul(g, a)",
+    "scale and shift": "e = HardSwish(a) f = Mul(e, 1.5) c = Add(f, -0.7)",
+    "shift past all values": "e = Relu(a) c = Add(e, 2.0)",
+    "residual": "e = Relu(a) f = Conv(e, p) g = Add(f, e) c = Relu(g)",
+    "max pool": "e = Relu(a) c = MaxPool<kernel_shape=[2,2], strides=[2,2]>(e)",
+    "resize": f"c = Resize<{NEAREST}>(a, , [1.0, 1.0, 2.0, 3.0])",
+    "slice": "c = Slice(a, [1], [-1], [2])",
+    "split": "e, f = Split<axis=1, num_outputs=2>(a) g = Conv(e, h) i = Conv(f, h) c = Add(g, i)",
+    "concat": "e = Relu(a) f = Conv(e, p) g = Concat<axis=1>(e, f) c = Conv(g, j)",
+    "excite": "m = GlobalAveragePool(a) e = Conv(m, p) g = HardSigmoid(e) c = Mul(a, g)",
+    "transposed": "e = ConvTranspose<strides=[2,3]>(a, t, b) c = Relu(e)",
+}
+
+
+@pytest.mark.parametrize("form", [Form.INTEGERS, Form.GATED_BY_CHANNEL])
+@pytest.mark.parametrize("between", BETWEEN)
+def test_a_region_stays_in_integers(tmp_path, between, form):
+    uneven = form is Form.GATED_BY_CHANNEL and between not in ("clip", "swish", "split")
+    model = network(f"{BETWEEN[between]} y = Conv<{SAME}>(c, u)", uneven=uneven)
+    result = in_forms(model, tmp_path, form)
+    assert error(model, result) < 0.05
+    found = deployed_ops(result, tmp_path)
+    assert found.count("QuantizeLinear") == found.count("DequantizeLinear") == 1
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "c = Tanh(a)",
+        'c = Resize<mode="linear">(a, , [1.0, 1.0, 2.0, 2.0])',
+        "c = Mul(a, -2.0)",
+        "c = Clip(a, 1.0, 2.0)",
+        "c = Concat<axis=2>(a, a)",
+    ],
+)
+def test_other_operators_run_in_float_between_regions(tmp_path, between):
+    model = network(f"{between} y = Conv<{SAME}>(c, u)")
+    result = in_forms(model, tmp_path, Form.INTEGERS)
+    assert error(model, result) < 0.05
+    assert ops(result).count("QuantizeLinear") == ops(result).count("QLinearConv") == 2
+
+
+@pytest.mark.parametrize("opset", [10, 11, 12])
+def test_old_opsets(tmp_path, opset):
+    body = "g = HardSigmoid(a) e = Mul(a, g) f = MaxPool<kernel_shape=[1,2]>(e) y = Conv(f, p)"
+    model = network(body, opset)
+    assert error(model, in_forms(model, tmp_path, Form.INTEGERS)) < 0.05
+
+
+def test_an_image_inside_a_region_can_be_an_output(tmp_path):
+    model = network("e = HardSwish(a) z = Add(e, 0.3) y = Conv(z, u)", uneven=True, outputs="y, z")
+    assert error(model, in_forms(model, tmp_path, Form.GATED_BY_CHANNEL)) < 0.05
+
+
+def test_a_gate_by_channel_saves_weak_channels(tmp_path):
+    model = network(
+        f"e = HardSwish(a) c = Add(e, 0.2) y = Conv<group=16, {SAME}>(c, d)", uneven=True
+    )
+    even, apart = (
+        in_forms(model, tmp_path, form) for form in (Form.INTEGERS, Form.GATED_BY_CHANNEL)
+    )
+    assert error(model, apart) < error(model, even) / 2
+
+
+def test_a_float_layer_between_regions_is_left_in_float_by_the_runtime(tmp_path):
+    model = network("e = Conv(a, p) f = Relu(e) y = Conv(f, u)")
+    result = in_forms(model, tmp_path, Form.INTEGERS, None)
+    assert deployed_ops(result, tmp_path).count("QLinearConv") == 2
+
+
+@pytest.mark.parametrize("is_calibrated", [False, True])
+@pytest.mark.parametrize(
+    ("layer", "weight"),
+    [
+        ("Conv<group=2>", (6, 8, 3)),
+        ("Conv", (6, 16, 1)),
+        ("ConvTranspose<strides=[2]>", (16, 5, 4)),
+        ("ConvTranspose<group=4>", (16, 3, 2)),
+    ],
+)
+def test_stored_weights_are_widened_at_load(tmp_path, layer, weight, is_calibrated):
+    model = sketch("float[N,16,9] x", f"y = {layer}(x, w)", w=normal(*weight))
+    result = in_forms(
+        model, tmp_path, Form.STORED, sets=images(4 * is_calibrated, shape=(1, 16, 9))
+    )
+    assert [t.data_type for t in result.graph.initializer if tuple(t.dims) == weight][
+        0
+    ] == onnx.TensorProto.INT8
+    assert 0 < error(model, result, (2, 16, 9)) < 0.01
+    assert "Cast" not in deployed_ops(result, tmp_path)
+
+
+def offered(model, folder, sets):
+    _, layers, shop = calibrated(model, folder, sets, IntegerImages())
+    return [[offer.form for offer in layer.study(shop).offers] for layer in layers]
+
+
+def test_integers_are_offered_only_where_they_pay_for_their_edges(tmp_path):
+    body = "a = Conv(x, w) c = Tanh(a) y = Conv<group=16>(c, d)"
+    model = sketch("float[1,16,40,40] x", body, w=normal(16, 16, 5, 5), d=normal(16, 1, 3, 3))
+    sets = images(2, shape=(1, 16, 40, 40))
+    assert offered(model, tmp_path, sets) == [[None, Form.STORED, Form.INTEGERS], [None]]
+
+
+@pytest.mark.parametrize("sets", [[], [{"x": np.full((1, 16, 40, 40), np.inf, "f")}]])
+def test_without_a_known_range_only_the_weights_narrow(tmp_path, sets):
+    model = sketch("float[1,16,40,40] x", "y = Conv(x, w)", w=normal(16, 16, 5, 5))
+    assert offered(model, tmp_path, sets) == [[None, Form.STORED]]
+
+
+def test_dead_channels_and_constant_images(tmp_path):
+    model = sketch(
+        "float[N,16,H,W] x",
+        "a = Conv(x, w) e = Relu(a) y = Conv(e, w, b)",
+        w=np.zeros((16, 16, 1, 1), "f"),
+        b=normal(16),
+    )
+    assert error(model, in_forms(model, tmp_path, Form.INTEGERS)) < 0.02
+
+
+@pytest.mark.parametrize("knows_pairs", [False, True])
+@pytest.mark.parametrize("inputs", [3, 16])
+def test_no_pair_of_products_overflows_sixteen_bits(inputs, knows_pairs):
+    filters = Filters(normal(1, 64, inputs, 9), np.zeros(64, "f"))
+    levels = for_integers(filters, np.ones(inputs), knows_pairs).levels.astype(int)
+    pairs = levels.swapaxes(2, 3).reshape(64, -1)[:, : inputs * 9 // 2 * 2].reshape(64, -1, 2)
+    assert 64 <= max(pairs.clip(0).sum(2).max(), -pairs.clip(max=0).sum(2).min()) <= 128
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_cut_is_the_cheapest(seed):
+    rng, cut = np.random.default_rng(seed), Cut()
+    gains, bonds = rng.normal(size=7), [(set(rng.choice(7, 3)), rng.random()) for _ in range(6)]
+    for item, gain in enumerate(gains):
+        cut.prefer(item, gain)
+    for items, price in bonds:
+        cut.bind(items, price)
+
+    def cost(inside):
+        split = (price for items, price in bonds if items & inside and items - inside)
+        return sum(split) - sum(gains[item] for item in range(7) if item in inside)
+
+    choices = (set(each) for size in range(8) for each in itertools.combinations(range(7), size))
+    assert math.isclose(cost(cut.inside()), min(map(cost, choices)), abs_tol=1e-9)
+
+
+def test_a_whole_run_keeps_the_floor_in_standard_operators():
+    model = network(f"{BETWEEN['residual']} y = Conv<{SAME}>(c, u)")
+    sets = images(8, shape=(1, 16, 32, 32))
+    result = graphopt.optimize(model, dtype="int8", inputs=sets, keep="correlation:0.99").model
+    assert not any(node.domain for node in result.graph.node)
+    assert result.ByteSize() < model.ByteSize() * 0.7
+    assert error(model, result) < 0.05
