@@ -192,9 +192,10 @@ def test_stored_weights_are_widened_at_load(tmp_path, layer, weight, is_calibrat
     result = in_forms(
         model, tmp_path, Form.STORED, sets=images(4 * is_calibrated, shape=(1, 16, 9))
     )
-    assert [t.data_type for t in result.graph.initializer if tuple(t.dims) == weight][
-        0
-    ] == onnx.TensorProto.INT8
+    assert (
+        next(t.data_type for t in result.graph.initializer if tuple(t.dims) == weight)
+        == onnx.TensorProto.INT8
+    )
     assert 0 < error(model, result, (2, 16, 9)) < 0.01
     assert "Cast" not in deployed_ops(result, tmp_path)
 

@@ -12,9 +12,10 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array
 from graphopt.precision.convolutions.images import seen_of
 from graphopt.precision.convolutions.layer import IN_INTEGERS, Convolution, Form
+from graphopt.precision.convolutions.operators import SPELLINGS
 from graphopt.precision.convolutions.ranges import Ranges, calibrated
 from graphopt.precision.convolutions.regions import fastest_region
-from graphopt.precision.convolutions.roles import LAYERS, find_roles
+from graphopt.precision.convolutions.roles import LAYERS, find_roles, images_of
 from graphopt.precision.convolutions.spelling import Spelling
 from graphopt.precision.convolutions.weights import Filters, corrected_bias, for_storage
 from graphopt.precision.layer import Workshop
@@ -70,7 +71,9 @@ def _write_region(rewriter: Rewriter, ranges: Ranges) -> None:
     with rewriter.edit("compute_in_integers", next(iter(region))) as build:
         spell = Spelling(build, ranges)
         for node, role in region.items():
-            spell.add(node, role)
+            build.position = node.position
+            results = SPELLINGS[role](spell, node, *map(spell.levels, images_of(node, role)))
+            spell.made |= zip(node.outputs, results, strict=False)
         spelled = {image.producer for image in spell.made}
         for image, levels in spell.made.items():
             if users := [user for user in image.uses if user not in spelled]:

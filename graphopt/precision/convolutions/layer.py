@@ -124,7 +124,7 @@ def _growth_if_even(image: Value, error: Array, ranges: Ranges) -> float:
         return 1
     spread, importance = ranges.spread(image), ranges.importance(image)
     even, fine = (np.square(ranges.grid(image, each).scales) / 12 for each in (spread**0, spread))
-    more = _ROUNDINGS_AT_A_GATE * max(importance @ (even - fine), 0)
+    more = _ROUNDINGS_AT_A_GATE * max(float(importance @ (even - fine)), 0)
     return float(1 + more / (importance @ error + _TINY))
 
 

@@ -54,6 +54,9 @@ class Ranges:
         return best_grid(self.seen(image), spread, self.importance(image), wishes)
 
     def spread(self, image: Value) -> Array:
+        if image.producer is not None and self.region.get(image.producer) is Role.PRODUCT:
+            first, second = map(self.spread, image.producer.inputs)
+            return np.asarray(first * second)
         if image not in self._spreads:
             family, is_free = family_of(image, self.region)
             spread = self._equalizer(family) if is_free else None

@@ -11,7 +11,7 @@ from graphopt.ir.graph import Model, Node, Value
 from graphopt.passes.affine import as_affine
 from graphopt.passes.save_work.windows import Window, windows_of
 
-_INTEGER_OPSET, _CLIP_OPSET = 10, 12  # MaxPool takes integers when Clip does
+_INTEGER_OPSET, CLIP_OPSET = 10, 12  # MaxPool takes integers when Clip does
 
 
 class Role(Enum):
@@ -161,9 +161,9 @@ def _is_plain(node: Node, opset: int) -> bool:
             return low is not None and high is not None and low <= 0 < high
         case "HardSigmoid":
             is_rising = node.attrs.get("alpha", 0.2) > 0 and 0 <= node.attrs.get("beta", 0.5) < 1
-            return bool(is_rising) and opset >= _CLIP_OPSET
+            return bool(is_rising) and opset >= CLIP_OPSET
         case "MaxPool":
-            return opset >= _CLIP_OPSET and len(node.outputs) == 1
+            return opset >= CLIP_OPSET and len(node.outputs) == 1
         case "Resize":
             factors = resizes.repeats(node)
             return factors is not None and len(factors) == 4 and tuple(factors[:2]) == (1, 1)
