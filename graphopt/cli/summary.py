@@ -8,7 +8,7 @@ from graphopt.cli.lines import Line, counted, print_lines
 from graphopt.cli.terminal import byte_size, duration, print_warning
 from graphopt.pipeline.report import Report
 from graphopt.verification import Verification
-from graphopt.verification.timing import Speed
+from graphopt.verification.speed import Speed
 
 _SHOWN_OPERATORS = 8
 _SHOWN_RULES = 3

@@ -1,6 +1,8 @@
 """Nodes that scale and shift one value by constants, in a form that composes."""
 
 import math
+from functools import lru_cache
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Node, Value
-from graphopt.ir.tensor import Array
-from graphopt.passes.matching import either_order
+from graphopt.ir.tensor import Array, Tensor
 
 AFFINE_OPS = ("Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization")
 _MAX_ELEMENTS = 1 << 16  # a larger constant is a weight in its own right
 # Data lies near the shift that is taken from it. To scale or sum it first costs as many digits as
 # the shift has before the point, and each type can spare this much.
 _LARGEST_SHIFT = {dtypes.FLOAT16: 2**3, dtypes.FLOAT: 2**9, dtypes.DOUBLE: 2**30}
+_ONE, _ZERO = np.ones(()), np.zeros(())
 
 
 class Affine(NamedTuple):
@@ -50,11 +52,10 @@ def as_affine(node: Node | None) -> Affine | None:
     """None unless the type is a float and all the constants are finite."""
     if node is None or node.op not in AFFINE_OPS or node.output.dtype not in dtypes.FLOATS:
         return None
-    with np.errstate(all="ignore"):
-        found = _normalization(node) if node.op == "BatchNormalization" else _arithmetic(node)
+    found = _normalization(node) if node.op == "BatchNormalization" else _arithmetic(node)
     if found is None or found.source.pinned or found.source.dtype != node.output.dtype:
         return None
-    return found if np.isfinite(found.scale).all() and np.isfinite(found.shift).all() else None
+    return found
 
 
 def composes(first: Affine, second: Affine) -> bool:
@@ -64,7 +65,7 @@ def composes(first: Affine, second: Affine) -> bool:
     ):
         return False
     # An infinity times 0 is NaN, and a huge factor may overflow on purpose.
-    factors = np.abs([*first.scale.flat, *second.scale.flat])
+    factors = np.abs(np.append(first.scale, second.scale))
     if not ((factors > 2**-40) & (factors < 2**40)).all():
         return False
     dtype, moved = first.source.dtype, first.shift * second.scale
@@ -97,25 +98,40 @@ def narrowed(numbers: Array, dtype: int) -> Array | None:
     return numbers.astype(limits.dtype, copy=False)
 
 
-def _small_constant(value: Value) -> Array | None:
-    tensor = value.tensor
+def _small_constant(tensor: Tensor | None) -> Array | None:
     if tensor is None or not 0 < tensor.size <= _MAX_ELEMENTS or tensor.dtype not in dtypes.FLOATS:
         return None
     return tensor.numpy().astype(np.float64)
 
 
 def _arithmetic(node: Node) -> Affine | None:
-    one, zero = np.ones(()), np.zeros(())
     if node.op == "Neg":
-        return Affine(node.inputs[0], -one, zero)
-    for source, other in either_order(node):
-        if source.tensor is None and (constant := _small_constant(other)) is not None:
-            if node.op in ("Add", "Sub"):
-                return Affine(source, one, constant if node.op == "Add" else np.asarray(-constant))
-            return Affine(source, constant if node.op == "Mul" else np.asarray(1 / constant), zero)
-    if node.op == "Sub" and (constant := _small_constant(node.inputs[0])) is not None:
-        return Affine(node.inputs[1], -one, constant) if node.inputs[1].tensor is None else None
+        return Affine(node.inputs[0], -_ONE, _ZERO)
+    for place, (source, other) in enumerate(permutations(node.inputs, 2)):
+        if (
+            source.tensor is None
+            and other.tensor is not None
+            and other.tensor.size <= _MAX_ELEMENTS
+        ):
+            numbers = _scale_and_shift(node.op, other.tensor, constant_comes_first=place == 1)
+            return None if numbers is None else Affine(source, *numbers)
     return None
+
+
+@lru_cache(1024)  # several rules ask about each node, in every round
+def _scale_and_shift(
+    op: str, tensor: Tensor, constant_comes_first: bool
+) -> tuple[Array, Array] | None:
+    constant = _small_constant(tensor)
+    if constant is None or (op == "Div" and constant_comes_first):
+        return None
+    with np.errstate(all="ignore"):
+        number = np.asarray(1 / constant) if op == "Div" else constant
+    if not np.isfinite(number).all():
+        return None
+    if op == "Sub":
+        return (-_ONE, number) if constant_comes_first else (_ONE, np.asarray(-number))
+    return (_ONE, number) if op == "Add" else (number, _ZERO)
 
 
 def _normalization(node: Node) -> Affine | None:
@@ -123,7 +139,7 @@ def _normalization(node: Node) -> Affine | None:
     training = node.attrs.get("training_mode") or len(node.outputs) > 1
     if training or not node.attrs.get("spatial", 1) or (source.rank or 0) < 2:
         return None
-    found = [_small_constant(value) for value in node.inputs[1:]]
+    found = [_small_constant(value.tensor) for value in node.inputs[1:]]
     per_channel = (-1,) + (1,) * ((source.rank or 0) - 2)
     arrays = [
         array.reshape(per_channel) for array in found if array is not None and array.ndim == 1
@@ -131,8 +147,10 @@ def _normalization(node: Node) -> Affine | None:
     if len(arrays) != 4 or len({array.shape for array in arrays}) != 1:
         return None
     gain, bias, mean, variance = arrays
-    scale = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
-    return Affine(source, scale, bias - mean * scale)
+    with np.errstate(all="ignore"):
+        scale = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
+        shift = bias - mean * scale
+    return Affine(source, scale, shift) if np.isfinite([scale, shift]).all() else None
 
 
 def per_channel(constant: Array, rank: int, axis: int, channels: int) -> Array | None:

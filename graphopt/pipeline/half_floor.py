@@ -35,7 +35,10 @@ class HalfFloor:
         progress: Progress,
     ) -> None:
         """Makes the float result in `folder`, and runs it for the reference."""
-        self.demand, model = Demand(read_model(source), options, progress), read_model(source)
+        self.demand, model = (
+            Demand(read_model(source, options.outputs), options, progress),
+            read_model(source, options.outputs),
+        )
         transform(model, replace(options, dtype=None, dump_passes=None), None, progress, referee)
         write_model(model, folder / "float.onnx")
         self.model = read_model(folder / "float.onnx")

@@ -2,41 +2,31 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphopt.errors import GraphoptError, guarded
 from graphopt.io import StagedModel, stage_model, write_model
 from graphopt.io.exclusion import Watch
 from graphopt.io.places import place
-from graphopt.ir.contest import Referee
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.raw_inputs import raw_inputs
 from graphopt.ir.to_proto import model_to_proto
-from graphopt.options import QUANTIZED_BITS, Options, StrPath, from_keywords
+from graphopt.options import Options, StrPath, from_keywords
 from graphopt.pipeline import slips
-from graphopt.pipeline.blame import Blame
 from graphopt.pipeline.custom_ops import using_custom_ops
 from graphopt.pipeline.destinations import claims_for
-from graphopt.pipeline.draft import Draft
-from graphopt.pipeline.real_inputs import RealInputs
-from graphopt.pipeline.report import Census, Report, Rollback, detached
+from graphopt.pipeline.drafting import Drafter
+from graphopt.pipeline.report import Census, Report, detached
 from graphopt.pipeline.running import Progress, quiet, transform
 from graphopt.pipeline.stages import REHEARSAL
-from graphopt.pipeline.verifying import accepts, subject_of, verifier_for
-from graphopt.precision.half.retrying import Widening
+from graphopt.pipeline.verifying import accepts
 from graphopt.sources import Source, diagnose, name_of, read_model, stored_size
-from graphopt.targets import target_for
-from graphopt.verification import Verification, Verifier
-from graphopt.verification.timing import Speed
-
-if TYPE_CHECKING:
-    from graphopt.pipeline.half_floor import HalfFloor
-    from graphopt.pipeline.quantizing import Quantizing
+from graphopt.verification import Verification
 
 
 @dataclass(frozen=True)
@@ -84,7 +74,7 @@ class Job:
     def run(self) -> Report:
         with guarded(self.name, lambda: diagnose(self.source)), ExitStack() as files:
             self.progress("read")
-            model = self._read()
+            model = read_model(self.source, self.options.outputs)
             self.read_files.add(model.weight_files)
             self._rehearse()
             files.enter_context(using_custom_ops(self.options.custom_ops))
@@ -92,7 +82,8 @@ class Job:
             before = Census.of(model, stored_size(self.source, model))
             # The runtimes end first, as Windows renames no file that one has open.
             with ExitStack() as runtimes:
-                draft, undone, speed = self._best_draft(model, runtimes, files)
+                drafter = Drafter(self.source, self.options, self._written, self.progress)
+                draft, undone, speed = drafter.best_draft(model, runtimes, files)
             after = Census.of(draft.staged.model, draft.staged.size)
             edits = [detached(edit) for edit in draft.log.edits]
             output = self._commit(draft.staged, draft.verification, draft.log)
@@ -102,81 +93,13 @@ class Job:
             source, output, before, after, draft.verification, undone, *said, edits, speed
         )
 
-    def _read(self) -> Model:
-        return read_model(self.source, self.options.outputs)
-
     def _rehearse(self) -> None:
         """Slips in these options would show late, or as faults of the original."""
         options = replace(self.options, dump_passes=None, tune=False, passes=())
         if options.start_at or options.rename or raw_inputs(options):
             # A step's inputs and outputs are not there yet.
             options = replace(options, rename={}) if options.as_step else options
-            transform(self._read(), options, stages=REHEARSAL)
-
-    def _best_draft(
-        self, model: Model, runtimes: ExitStack, files: ExitStack
-    ) -> tuple[Draft, list[Rollback], Speed | None]:
-        quantizing, verifier = self._quantizing(), None
-        options = self.options if quantizing is None else quantizing.float_options
-        if options.verify:
-            verifier = runtimes.enter_context(verifier_for(self.source, options))
-        self.referee = runtimes.enter_context(self._referee())
-        widening, floor = Widening(), self._half_floor(files)
-
-        def widened(log: Log) -> Log:
-            return widening.applied_to(floor.applied_to(log) if floor else log)
-
-        blame = Blame(lambda log: self._probe(widened(log), options, verifier))
-        while True:
-            with ExitStack() as attempt:
-                log = widened(Log(options.diff, banned=blame.banned))
-                draft = self._attempt(model, log, options, verifier, attempt)
-                if not (
-                    widening.widen_first_fault(draft.verification)
-                    or blame.undo_first_fault(log, draft.verification)
-                    or (floor and floor.widen_if_missed(draft))
-                ):
-                    files.enter_context(attempt.pop_all())
-                    break
-            model = self._read()
-        draft.remarks.notes += widening.notes
-        draft = floor.judged(draft) if floor else draft
-        if quantizing is not None and accepts(options, draft.verification):
-            draft = quantizing.narrowed(draft, verifier, self._written, files)
-        return draft, blame.undone, self._speed(verifier, draft.verification, draft.log)
-
-    def _quantizing(self) -> "Quantizing | None":
-        if self.options.dtype not in QUANTIZED_BITS:
-            return None
-        from graphopt.pipeline.quantizing import Quantizing
-
-        return Quantizing(self.source, self.options, self.progress)
-
-    def _half_floor(self, files: ExitStack) -> "HalfFloor | None":
-        if self.options.dtype != "fp16" or self.options.keep is None:
-            return None
-        from graphopt.pipeline.half_floor import HalfFloor
-
-        folder = Path(files.enter_context(tempfile.TemporaryDirectory()))
-        return HalfFloor(self.source, self.options, self.referee, folder, self.progress)
-
-    def _referee(self) -> AbstractContextManager[Referee | None]:
-        if not self.options.tune:
-            return nullcontext()
-        from graphopt.tuning.referee import TimingReferee
-
-        feeds = RealInputs(self._read(), self.options, renamed=False).first()
-        return TimingReferee(target_for(self.options), feeds, self.progress)
-
-    def _attempt(
-        self, model: Model, log: Log, options: Options, verifier: Verifier | None, files: ExitStack
-    ) -> Draft:
-        if options.dtype == "fp16" and options.inputs:
-            options = replace(options, inputs=RealInputs(self._read(), options))
-        remarks = transform(model, options, log, self.progress, self.referee)
-        self.progress("write")
-        staged = files.enter_context(self._written(model))
-        return Draft(staged, log, remarks, self._verify(staged, verifier))
+            transform(read_model(self.source, self.options.outputs), options, stages=REHEARSAL)
 
     @contextmanager
     def _written(self, model: Model) -> Iterator[StagedModel]:
@@ -188,23 +111,6 @@ class Job:
 
     def _staged(self, model: Model, target: Path) -> AbstractContextManager[StagedModel]:
         return stage_model(model, target, self._in_place, self.spared, self.options.external_data)
-
-    def _verify(self, staged: StagedModel, verifier: Verifier | None) -> Verification:
-        if verifier is None:
-            return Verification("skipped")
-        self.progress("verify")
-        return verifier.check(subject_of(staged.path))
-
-    def _speed(self, verifier: Verifier | None, verdict: Verification, log: Log) -> Speed | None:
-        if verifier is None or verdict.status != "verified" or not log.edits:
-            return None
-        self.progress("time")
-        return verifier.speed()
-
-    def _probe(self, log: Log, options: Options, verifier: Verifier | None) -> Verification:
-        options, model = replace(options, dump_passes=None), self._read()
-        with ExitStack() as files:
-            return self._attempt(model, log, options, verifier, files).verification
 
     @property
     def _in_place(self) -> bool:

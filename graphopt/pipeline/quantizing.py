@@ -1,20 +1,17 @@
 """The second half of a trip with `--dtype int8` or `int4`: from the verified float file onward."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
 from graphopt.errors import GraphoptError
-from graphopt.io import StagedModel
 from graphopt.io.packing import openable
-from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.options import QUANTIZED_BITS, Options
 from graphopt.pipeline.demand import Demand
-from graphopt.pipeline.draft import Draft
+from graphopt.pipeline.draft import Draft, Stager
 from graphopt.pipeline.running import Progress, transform
 from graphopt.pipeline.stages import narrowing_stages
 from graphopt.pipeline.verifying import subject_of
@@ -25,11 +22,10 @@ from graphopt.precision.store import Store
 from graphopt.runtimes import RUNTIMES, OrtSession
 from graphopt.sources import Source, read_model
 from graphopt.targets import target_for
-from graphopt.verification import Verification, Verifier
+from graphopt.verification import Verification
+from graphopt.verification.verifier import Verifier
 
 _VERIFIED_SETS = 2  # verification keeps every interior value of each
-
-Stager = Callable[[Model], AbstractContextManager[StagedModel]]
 
 
 class Quantizing:

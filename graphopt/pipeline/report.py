@@ -15,7 +15,7 @@ from graphopt.ir.graph import Graph, Model
 from graphopt.ir.log import Edit
 from graphopt.ir.tensor import Tensor
 from graphopt.verification import Verification
-from graphopt.verification.timing import Speed
+from graphopt.verification.speed import Speed
 
 FORMAT_VERSION = 1
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from graphopt.ir.graph import Model
 from graphopt.ir.raw_inputs import raw_inputs
@@ -11,7 +12,10 @@ from graphopt.pipeline.running import plain_conversion
 from graphopt.precision.half.widening import has_halves
 from graphopt.sources import Source, as_deployed, read_model
 from graphopt.targets import target_for
-from graphopt.verification import Policy, Subject, Verification, Verifier
+from graphopt.verification import Policy, Subject, Verification
+
+if TYPE_CHECKING:
+    from graphopt.verification.verifier import Verifier
 
 
 def verify(
@@ -33,7 +37,9 @@ def verify(
         return verifier.check(subject_of(b))
 
 
-def verifier_for(source: Source, options: Options, interior: bool = True) -> Verifier:
+def verifier_for(source: Source, options: Options, interior: bool = True) -> "Verifier":
+    from graphopt.verification.verifier import Verifier
+
     original = subject_of(source, options.outputs)
     if options.dtype == "fp32" and not has_halves(original.model):
         options = replace(options, dtype=None)  # nothing is converted, so nothing is forgiven

@@ -32,8 +32,9 @@ from graphopt.verification.running.seeds import seed_random_nodes
 from graphopt.verification.running.trials import run_trials
 from graphopt.verification.running.true_half import truly_rounded
 from graphopt.verification.samples import Samples, samples_of
+from graphopt.verification.speed import Speed
 from graphopt.verification.task import CANDIDATE, CannotVerify, Mismatch, Task
-from graphopt.verification.timing import Speed, measure_speed
+from graphopt.verification.timing import measure_speed
 
 
 class Examiner:

@@ -19,7 +19,8 @@ from graphopt.verification.comparing.rounding import tolerance_for
 from graphopt.verification.policy import Policy
 from graphopt.verification.result import Verification
 from graphopt.verification.samples import Run, Samples
-from graphopt.verification.timing import Speed, speed_of
+from graphopt.verification.speed import Speed
+from graphopt.verification.timing import speed_of
 
 _TOLERANCE = 1e-3  # of the largest element; two runtimes sum in other orders, from end to end
 _MARGIN = 10  # how many times further off than the original a result may be

@@ -7,6 +7,8 @@ from typing import Any
 from graphopt.ir.raw_inputs import RawInput
 from graphopt.options import VERIFY_TIMEOUT
 
+HALF_SUFFIX = "_fp16"  # after the name that a value had in float32
+
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:

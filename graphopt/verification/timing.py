@@ -1,47 +1,16 @@
 """How much faster the result runs, timed on the sessions that verification has open."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
-
 import numpy as np
 
 from graphopt.ir import dims
 from graphopt.runtimes import Session, Values
 from graphopt.runtimes.stopwatch import Median, in_turns, speedup
 from graphopt.verification.comparing.deployed import DeployedComparison
+from graphopt.verification.speed import ENOUGH_RUNS, Speed
 
 _SECONDS_IF_REAL, _SECONDS_IF_MADE_UP = 1.0, 0.1
-_ENOUGH_RUNS, _FEWEST_RUNS = 6, 2
+_FEWEST_RUNS = 2
 _PATIENCE = 4  # times those seconds, to get enough runs
-_NOISE = 0.02  # two sessions of one file differ by as much, as their weights lie elsewhere
-_NOISE_OF_FEW_RUNS = 0.1
-_FELT_SLOWDOWN, _FELT_SECONDS = 0.95, 20e-6
-
-
-@dataclass(frozen=True)
-class Speed:
-    runtime: str
-    speedup: float  # the median over pairs of runs, on one thread
-    low: float  # the range that the true speed-up is likely in
-    high: float
-    runs: int
-    seconds_before: float
-    seconds_after: float
-    shapes: dict[str, list[int]]
-    made_up_sizes: bool
-
-    @property
-    def within_noise(self) -> bool:
-        margin = _NOISE if self.runs >= _ENOUGH_RUNS else _NOISE_OF_FEW_RUNS
-        return self.low <= 1 + margin and self.high >= 1 - margin
-
-    @property
-    def is_slowdown(self) -> bool:
-        is_felt = self.seconds_after - self.seconds_before > _FELT_SECONDS
-        return self.runs >= _ENOUGH_RUNS and self.high < _FELT_SLOWDOWN and is_felt
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"within_noise": self.within_noise}
 
 
 def measure_speed(deployed: DeployedComparison) -> Speed | None:
@@ -87,4 +56,4 @@ def _time(
     affordable = int(seconds * _PATIENCE / sum(times[0] for times in first))
     if affordable < _FEWEST_RUNS:
         return first
-    return in_turns(sessions, feeds, seconds, min(affordable, _ENOUGH_RUNS), are_warm=True)
+    return in_turns(sessions, feeds, seconds, min(affordable, ENOUGH_RUNS), are_warm=True)

@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Self
 
 from graphopt.io.packing import pack
-from graphopt.ir.graph import Model
 from graphopt.options import Feeds, StrPath
 from graphopt.runtimes import Openable, Refused, Session
 from graphopt.runtimes.child import Child, Died
@@ -18,8 +17,9 @@ from graphopt.verification.in_target import TargetCheck
 from graphopt.verification.inputs.given import load_given
 from graphopt.verification.policy import Policy
 from graphopt.verification.result import Verification
+from graphopt.verification.speed import Speed
+from graphopt.verification.subject import Subject
 from graphopt.verification.task import CANDIDATE, Task
-from graphopt.verification.timing import Speed
 
 _MAX_CRASHES = 4
 _BASE_MEMORY = 900 << 20
@@ -28,11 +28,6 @@ _MEMORY_PER_NODE = 32 << 10
 _MEMORY_PER_INPUT_ELEMENT = 4096
 
 Arrays = Sequence[Feeds | StrPath]
-
-
-class Subject(NamedTuple):
-    file: Openable  # for the runtime to open by itself
-    model: Model  # as graphopt reads it, to look inside
 
 
 class Verifier:

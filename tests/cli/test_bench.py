@@ -14,7 +14,7 @@ from graphopt.pipeline.benching import bench_files
 from graphopt.pipeline.stages import all_passes
 from graphopt.review.overview import overview
 from graphopt.runtimes.stopwatch import Median
-from graphopt.verification.timing import Speed
+from graphopt.verification.speed import Speed
 from tests.harness import graphopt, ops, parse, sketch
 from tests.rule_coverage import skippable_rules
 

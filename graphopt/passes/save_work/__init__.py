@@ -26,10 +26,15 @@ RULES = [
     *rules_of(transposed_convolutions, narrow_convolutions, sequences_as_images),
     *rules_of(resize_last, upsampled_convolutions, channel_padding, blocked_spellings),
 ]
+# These always add nodes, so where that is not allowed their offers are not even built.
+_ADDING = rules_of(
+    transposed_convolutions, narrow_convolutions, sequences_as_images, upsampled_convolutions
+)
 
 
-def _run(rewriter: Rewriter, _options: Options) -> None:
-    rewriter.apply(RULES)
+def _run(rewriter: Rewriter, options: Options) -> None:
+    may_add = rewriter.target.is_chosen or options.tune
+    rewriter.apply(RULES if may_add else [each for each in RULES if each not in _ADDING])
     declare_equal_shapes(rewriter)
 
 

@@ -29,6 +29,8 @@ def _is_in_blocks(value: Value, build: Builder) -> bool:
 @rule(*_ARITHMETIC, since=9, if_faster=True)
 def scale_in_blocks(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     """x * s + t -> BatchNormalization(x, s, t), with a mean of 0 and a variance of 1"""
+    if node.output.rank not in build.target.speeds.blocked_ranks:
+        return None
     affine, last = as_affine(node), node
     count = affine and channels.channel_count(affine.source)
     if affine is None or not count or not _is_in_blocks(affine.source, build):

@@ -14,7 +14,7 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import LARGE
 from graphopt.precision.half.copies import Copies
 from graphopt.precision.half.plan import Plan, plan_for
-from graphopt.verification.comparing.halves import HALF_SUFFIX
+from graphopt.verification.policy import HALF_SUFFIX
 
 _NODE, _WEIGHT = "narrow_node", "narrow_weight"
 

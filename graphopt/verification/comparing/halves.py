@@ -15,8 +15,7 @@ from graphopt.runtimes import Refused, Values
 from graphopt.verification.comparing.distance import distance
 from graphopt.verification.comparing.excerpts import Excerpt
 from graphopt.verification.comparing.interior import Comparison
-
-HALF_SUFFIX = "_fp16"  # after the name that a value had in float32
+from graphopt.verification.policy import HALF_SUFFIX
 
 _SUFFIX = re.compile(rf"{HALF_SUFFIX}(_\d+)?$")
 _STEPS = ("Floor", "Ceil", "Round", "Sign", "Hardmax")
