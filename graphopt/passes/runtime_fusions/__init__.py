@@ -1,7 +1,7 @@
 """The `runtime-fusions` pass: gets a model to the target's fused kernels, where those are fast."""
 
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.rules import rules_of
+from graphopt.ir.rules import names_of, rules_of
 from graphopt.options import Options
 from graphopt.passes import Pass
 from graphopt.passes.runtime_fusions import (
@@ -13,6 +13,7 @@ from graphopt.passes.runtime_fusions import (
 )
 
 NAME = "runtime-fusions"
+RULES = rules_of(grouped_heads, nan_guards, residuals)
 
 
 def keep_patterns(rewriter: Rewriter, options: Options) -> None:
@@ -35,7 +36,13 @@ def _is_selected(options: Options) -> bool:
 def _run(rewriter: Rewriter, options: Options) -> None:
     # Half precision is for a GPU, of which the target's facts say nothing.
     if rewriter.target.is_chosen and options.dtype != "fp16":
-        rewriter.apply(rules_of(grouped_heads, nan_guards, residuals))
+        rewriter.apply(RULES)
 
 
-PASS = Pass(NAME, "Suit the model to the fused kernels of its runtime", _run, is_late=True)
+PASS = Pass(
+    NAME,
+    "Suit the model to the fused kernels of its runtime",
+    _run,
+    rules=names_of(RULES),
+    is_late=True,
+)
