@@ -117,6 +117,12 @@ class TimeMajor:
 
 
 def tally(b: Emitter, owner: Value, count: Size) -> Value:
-    """How many items each of `count` sequences has, given each item's sequence."""
-    zeros = b.full(0, dtypes.INT64, count)
-    return b.ScatterElements(zeros, owner, b.full_like(1, owner), reduction="add")
+    """How many items each of a few sequences has, given each item's sequence."""
+    is_own = b.Equal(b.Unsqueeze(b.count_to(count), axes=[1]), owner)
+    return b.ReduceSum(b.Cast(is_own, to=dtypes.INT64), axes=[1], keepdims=0)
+
+
+def owners_among_few(b: Emitter, offsets: Value) -> Value:
+    """As `owners`, in operators that older opsets have. It compares each item with each end."""
+    is_past = b.GreaterOrEqual(b.count_to(b.pick(offsets, -1)), b.aligned(ends(b, offsets), 0, 2))
+    return b.ReduceSum(b.Cast(is_past, to=dtypes.INT64), axes=[0], keepdims=0)

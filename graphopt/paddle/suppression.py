@@ -12,7 +12,7 @@ from graphopt.ir.graph import Value
 from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.shapes.common import Type
 from graphopt.ir.to_proto import type_of
-from graphopt.paddle.emitter import END, Emitter, Size
+from graphopt.paddle.emitter import Emitter, Size, rank
 
 
 class Greedy(NamedTuple):
@@ -21,6 +21,7 @@ class Greedy(NamedTuple):
     decay: float  # each kept box multiplies `overlap` by it, while that is above a half
     pixel: int  # 1 if a side counts both its ends
     limit: int  # of kept boxes in a class, or -1
+    entrants: int = -1  # only so many of a class's best candidates take part
 
 
 def corners(b: Emitter, boxes: Value) -> list[Value]:
@@ -65,13 +66,21 @@ def boxes_of(b: Emitter, boxes: Value, picks: Value) -> Value:
     return b.GatherND(boxes, b.Gather(picks, b.ints([0, 2]), axis=1))
 
 
+def _may_be_crowded(b: Emitter, scores: Value, limit: int) -> bool:
+    size = b.size(scores, 2)
+    return limit >= 0 and not (isinstance(size, int) and size <= limit)
+
+
+def _crowds(b: Emitter, scores: Value, floor: float) -> Value:
+    """How many scores of each class are above `floor`."""
+    return b.ReduceSum(b.Cast(b.Greater(scores, floor), to=dtypes.FLOAT), axes=[2], keepdims=0)
+
+
 def only_best(b: Emitter, scores: Value, floor: float, limit: int) -> Value:
     """Leaves at most `limit` scores of a class above `floor`. Only crowded classes are sorted."""
-    size = b.size(scores, 2)
-    if limit < 0 or (isinstance(size, int) and size <= limit):
+    if not _may_be_crowded(b, scores, limit):
         return scores
-    above = b.Cast(b.Greater(scores, floor), to=dtypes.FLOAT)
-    crowded = places_of(b, b.Greater(b.ReduceSum(above, axes=[2], keepdims=0), limit))
+    crowded = places_of(b, b.Greater(_crowds(b, scores, floor), limit))
     rows = b.GatherND(scores, crowded)
     values, places = best(b, rows, limit)
     thinned = b.ScatterElements(b.full_like(-math.inf, rows), places, values, axis=1)
@@ -93,23 +102,33 @@ def suppress(
 ) -> Value:
     """The kept picks, by batch, class and falling score. `has_area` holds for all candidates.
 
-    NonMaxSuppression measures as Paddle does unless a box is flat, inside out, or so small that
-    the added pixel could bridge a gap to another and suppress it. A Loop takes those runs.
+    NonMaxSuppression measures as Paddle does unless a box is thin: flat, inside out, or so small
+    that the added pixel could bridge a gap to another and suppress it. A Loop takes those runs.
     """
     decays = rule.decay < 1 and rule.overlap > 0.5
     if decays or boxes.dtype != dtypes.FLOAT or not 0 < rule.overlap <= 1:
-        return _one_by_one(b, boxes, scores, rule)
+        return _one_by_one(b, boxes, only_best(b, scores, rule.floor, rule.entrants), rule)
     if has_area and not rule.pixel:
-        return _at_once(b, boxes, scores, rule)
+        return _at_once(b, boxes, only_best(b, scores, rule.floor, rule.entrants), rule)
     low, high = corners(b, boxes)
-    least = rule.pixel * (1 / rule.overlap - 1) / 2
-    is_thin = b.LessOrEqual(b.ReduceMin(b.Sub(high, low), axes=[2], keepdims=0), least)
-    thin_scores = b.Where(is_thin, b.ReduceMax(scores, axes=[1], keepdims=0), -math.inf)
-    picks = b.choose(
-        b.Greater(b.ReduceMax(thin_scores, keepdims=0), rule.floor),
-        lambda: _one_by_one(b, boxes, scores, rule),
-        lambda: _at_once(b, boxes, scores, rule),
-    )
+    sides, thin = b.Sub(high, low), rule.pixel * (1 / rule.overlap - 1) / 2
+
+    def with_care() -> Value:
+        left = only_best(b, scores, rule.floor, rule.entrants)
+        is_thin = b.LessOrEqual(b.ReduceMin(sides, axes=[2], keepdims=0), thin)
+        thin_scores = b.Where(is_thin, b.ReduceMax(left, axes=[1], keepdims=0), -math.inf)
+        return b.choose(
+            b.Greater(b.ReduceMax(thin_scores, keepdims=0), rule.floor),
+            lambda: _one_by_one(b, boxes, left, rule),
+            lambda: _at_once(b, boxes, left, rule),
+        )
+
+    # This quicker test settles most runs.
+    is_plain = b.Greater(b.ReduceMin(sides, keepdims=0), thin)
+    if _may_be_crowded(b, scores, rule.entrants):
+        most = b.ReduceMax(_crowds(b, scores, rule.floor), keepdims=0)
+        is_plain = b.And(is_plain, b.LessOrEqual(most, rule.entrants))
+    picks = b.choose(is_plain, lambda: _at_once(b, boxes, scores, rule), with_care)
     return b.assume(picks, dtypes.INT64, [None, 3])
 
 
@@ -124,35 +143,33 @@ def _at_once(b: Emitter, boxes: Value, scores: Value, rule: Greedy) -> Value:
 
 
 def _one_by_one(b: Emitter, boxes: Value, scores: Value, rule: Greedy) -> Value:
-    """Each pass keeps the best open candidate of every class, and closes those it overlaps."""
+    """Each pass keeps the best waiting candidate of every class, and drops those it overlaps."""
     picks, groups = candidates(b, scores, rule.floor)
-    own, count = boxes_of(b, boxes, picks), b.size(picks, 0)
-    places = b.count_to(count)
-    no_leaders = b.Expand(b.Sub(count, 1), b.vector(b.product(b.sizes(scores, 0, 2))))
-    none = b.full(0, dtypes.BOOL, count)
-    allowed = b.constant(rule.overlap, boxes.dtype)
-    starts = [b.Not(none), none, b.full(-math.inf, boxes.dtype, count), allowed]
+    own, places = boxes_of(b, boxes, picks), b.count_to(b.size(picks, 0))
+    unmeasured = b.full(-math.inf, boxes.dtype, b.size(picks, 0))
+    starts = [b.cut(places, 0, 0), places, unmeasured, b.constant(rule.overlap, boxes.dtype)]
     with b.subgraph("suppress") as body:
         for dtype in (dtypes.INT64, dtypes.BOOL):
             value = b.add_input(Type(dtype, ()))
             value.declared = ValueInfoProto(name=value.name, type=type_of(value))
-        is_open, is_kept, worst, allowed = (b.add_input(Type(v.dtype, v.shape)) for v in starts)
-        firsts = b.ScatterElements(
-            no_leaders, groups, b.Where(is_open, places, END), reduction="min"
+        kept, waiting, worst, allowed = (
+            b.add_input(Type(v.dtype, [None] * rank(v))) for v in starts
         )
-        leaders = b.Gather(firsts, groups)
-        leads = b.And(is_open, b.Equal(leaders, places))
-        found = overlap(b, own, b.Gather(own, leaders), rule.pixel)
-        if rule.decay < 1:
+        classes = b.Gather(groups, waiting)
+        leads = b.Greater(classes, b.cut(b.Concat(b.ints([-1]), classes, axis=0), 0, -1))
+        leaders = b.Compress(waiting, leads, axis=0)
+        leader = b.Gather(leaders, b.Sub(b.CumSum(b.Cast(leads, to=dtypes.INT64), b.ints(0)), 1))
+        found = overlap(b, b.Gather(own, waiting), b.Gather(own, leader), rule.pixel)
+        if rule.decay < 1:  # a lower bar holds against the boxes kept earlier too
             allowed = b.Where(b.Greater(allowed, 0.5), b.Mul(allowed, rule.decay), allowed)
-            worst = b.Max(worst, found)
-            found = b.Where(b.IsNaN(found), found, worst)
-        is_open = b.And(b.Xor(is_open, leads), b.LessOrEqual(found, allowed))
-        b.set_outputs([_any(b, is_open), is_open, b.Or(is_kept, leads), worst, allowed])
+            found = b.Where(b.Greater(worst, found), worst, found)
+        stays = b.And(b.Not(leads), b.LessOrEqual(found, allowed))
+        waiting, worst = (b.Compress(each, stays, axis=0) for each in (waiting, found))
+        kept = b.Concat(kept, leaders, axis=0)
+        b.set_outputs([b.Greater(b.Size(waiting), 0), kept, waiting, worst, allowed])
     passes = b.ints(rule.limit) if rule.limit >= 0 else None
-    loop = b.node("Loop", [passes, _any(b, starts[0]), *starts], {"body": body}, outputs=4)
-    return b.Compress(picks, b.assume(loop.outputs[1], dtypes.BOOL, none.shape), axis=0)
-
-
-def _any(b: Emitter, mask: Value) -> Value:
-    return b.Greater(b.ReduceSum(b.Cast(mask, to=dtypes.FLOAT), keepdims=0), 0)
+    loop = b.node(
+        "Loop", [passes, b.Greater(b.Size(places), 0), *starts], {"body": body}, outputs=4
+    )
+    kept = b.assume(loop.outputs[0], dtypes.INT64, [None])
+    return b.Gather(picks, best(b, kept, largest=False)[0])

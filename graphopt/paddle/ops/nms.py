@@ -10,14 +10,14 @@ from graphopt.ir.graph import Value
 from graphopt.paddle import lod, suppression
 from graphopt.paddle.bindings import Dense
 from graphopt.paddle.call import Call, Result, converts
-from graphopt.paddle.emitter import Emitter, Size, fixed_size, rank
+from graphopt.paddle.emitter import Emitter, Size, rank
 from graphopt.paddle.ops.regions import image_offsets
 from graphopt.paddle.suppression import Greedy, best, boxes_of
 
 
 def _upright_boxes(op: Call) -> Value:
     boxes = op.input("BBoxes")
-    if boxes.shape and isinstance(boxes.shape[-1], int) and fixed_size(boxes, -1) != 4:
+    if boxes.shape and isinstance(boxes.shape[-1], int) and boxes.shape[-1] != 4:
         raise GraphoptError("BBoxes must have four numbers each: polygons are not supported")
     return boxes
 
@@ -56,15 +56,15 @@ def _flat_index(b: Emitter, picks: Value, outer: int, inner: int, size: Size) ->
 
 
 def _greedy_picks(op: Call, b: Emitter, boxes: Value, scores: Value) -> Value:
-    floor, before = op.number("score_threshold"), op.integer("nms_top_k")
     rule = Greedy(
-        floor,
+        floor=op.number("score_threshold"),
         overlap=op.number("nms_threshold", 0.3),
         decay=op.number("nms_eta", 1),
         pixel=int(not op.flag("normalized", True)),
         limit=op.integer("keep_top_k"),
+        entrants=op.integer("nms_top_k"),
     )
-    return suppression.suppress(b, boxes, suppression.only_best(b, scores, floor, before), rule)
+    return suppression.suppress(b, boxes, scores, rule)
 
 
 def _with_shared_boxes(op: Call, b: Emitter) -> tuple[Value, Value, Value]:
@@ -91,7 +91,7 @@ def _with_boxes_by_class(op: Call, b: Emitter) -> tuple[Value, Value, Value]:
     boxes, scores = b.move_axis(_upright_boxes(op), 0, 1), op.input("Scores")
     offsets, (rows, classes) = image_offsets(op, b, "BBoxes"), b.sizes(scores)
     batch = b.size(lod.ends(b, offsets), 0)
-    is_own = b.Equal(b.Unsqueeze(b.count_to(batch), axes=[1]), lod.owners(b, offsets))
+    is_own = b.Equal(b.Unsqueeze(b.count_to(batch), axes=[1]), lod.owners_among_few(b, offsets))
     by_class = b.Unsqueeze(b.move_axis(_foreground(op, b, scores, 1), 0, 1), axes=[1])
     scores = b.Where(is_own, by_class, -math.inf)
     picks = _greedy_picks(op, b, boxes, scores)

@@ -76,7 +76,7 @@ def distribute(op: Call, b: Emitter) -> Result:
     above = range(op.integer("min_level") + 1, op.integer("max_level") + 1)
     bounds = b.constant([2.0 ** (level - op.integer("refer_level")) for level in above], size.dtype)
     reached = b.Cast(b.GreaterOrEqual(b.Unsqueeze(size, axes=[1]), bounds), to=dtypes.INT64)
-    levels, images = b.ReduceSum(reached, axes=[1], keepdims=0), lod.owners(b, offsets)
+    levels, images = b.ReduceSum(reached, axes=[1], keepdims=0), lod.owners_among_few(b, offsets)
     rows = [b.flat(b.NonZero(b.Equal(levels, level))) for level in range(len(above) + 1)]
     batch = b.size(lod.ends(b, offsets), 0)
     counts = [lod.tally(b, b.Gather(images, each), batch) for each in rows]
@@ -101,7 +101,7 @@ def collect(op: Call, b: Emitter) -> Result:
         op.lod("MultiLevelScores", index=level)[-1] for level in range(len(scores))
     ]
     rows = best(b, b.flat(b.Concat(*scores, axis=0)), op.integer("post_nms_topN"))[1]
-    images = b.Gather(b.Concat(*(lod.owners(b, each) for each in offsets), axis=0), rows)
+    images = b.Gather(b.Concat(*(lod.owners_among_few(b, each) for each in offsets), axis=0), rows)
     rows = b.Gather(rows, best(b, images, largest=False)[1])
     counts = lod.tally(b, images, b.size(lod.ends(b, offsets[0]), 0))
     return {

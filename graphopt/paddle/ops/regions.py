@@ -18,7 +18,7 @@ def image_offsets(op: Call, b: Emitter, slot: str) -> Value:
 
 def _images(op: Call, b: Emitter) -> Value:
     """For each region, its image."""
-    return lod.owners(b, image_offsets(op, b, "ROIs"))
+    return lod.owners_among_few(b, image_offsets(op, b, "ROIs"))
 
 
 def _bins(op: Call) -> list[int]:
