@@ -16,6 +16,7 @@ from graphopt.pipeline.running import Progress, transform
 from graphopt.pipeline.stages import narrowing_stages
 from graphopt.pipeline.verifying import subject_of
 from graphopt.precision import account, marks
+from graphopt.precision.convolutions import RULES_FOR_FLOAT_ONLY
 from graphopt.precision.products.layer import BLOCK_KERNEL, INT4_OPSET, INTEGER_OPSET
 from graphopt.precision.quantizer import Quantizer, Request
 from graphopt.precision.store import Store
@@ -44,6 +45,7 @@ class Quantizing:
             options,
             dtype=None,
             keep=None,
+            skip=(*options.skip, *(RULES_FOR_FLOAT_ONLY if options.inputs else ())),
             opset=options.opset or (needed if original.opset < needed else None),
             inputs=options.inputs[: max(_VERIFIED_SETS, len(options.expect))],
         )

@@ -128,6 +128,8 @@ def test_a_region_stays_in_integers(tmp_path, between, form):
     model = network(f"{BETWEEN[between]} y = Conv<{SAME}>(c, u)", uneven=uneven)
     result = in_forms(model, tmp_path, form)
     assert error(model, result) < 0.05
+    empty = {"x": np.zeros((0, 16, 4, 4), "f")}
+    assert not len(ort.InferenceSession(result.SerializeToString()).run(None, empty)[0])
     found = deployed_ops(result, tmp_path)
     assert found.count("QuantizeLinear") == found.count("DequantizeLinear") == 1
 
