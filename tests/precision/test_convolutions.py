@@ -214,6 +214,16 @@ def test_integers_are_offered_only_where_they_pay_for_their_edges(tmp_path):
     assert offered(model, tmp_path, sets) == [[None, Form.STORED, Form.INTEGERS], [None]]
 
 
+def test_the_layers_of_a_region_share_its_gain(tmp_path):
+    """Each would leave edges behind if it alone were widened, but those are not gained."""
+    body = " ".join(f"v{i + 1} = Conv(v{i}, p)" for i in range(8)) + " y = Relu(v8)"
+    model = sketch("float[1,32,40,40] v0", body, p=normal(32, 32, 1, 1) / 6)
+    _, layers, shop = calibrated(model, tmp_path, [{"v0": normal(1, 32, 40, 40)}], IntegerImages())
+    studies = [layer.study(shop) for layer in layers]
+    before, after = (sum(each.offers[i].nanoseconds[0] for each in studies) for i in (0, -1))
+    assert before / 2 < after < before
+
+
 @pytest.mark.parametrize("sets", [[], [{"x": np.full((1, 16, 40, 40), np.inf, "f")}]])
 def test_without_a_known_range_only_the_weights_narrow(tmp_path, sets):
     model = sketch("float[1,16,40,40] x", "y = Conv(x, w)", w=normal(16, 16, 5, 5))

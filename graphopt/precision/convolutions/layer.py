@@ -1,8 +1,7 @@
 """A convolution runs in integers, or only has its weights stored in eight bits."""
 
 import math
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
 
 import numpy as np
@@ -11,7 +10,7 @@ from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.tensor import Array
 from graphopt.precision.convolutions.images import Seen, seen_of, watch_of
 from graphopt.precision.convolutions.ranges import Ranges, calibrated
-from graphopt.precision.convolutions.regions import fastest_region, gain_of, images_in
+from graphopt.precision.convolutions.regions import fastest_region, gain_of, images_in, true_share
 from graphopt.precision.convolutions.roles import (
     GATES,
     LAYERS,
@@ -50,13 +49,23 @@ class Network:
     def __init__(self, model: Model) -> None:
         self.roles = find_roles(model)
         self._ranges: Ranges | None = None
+        self._shares: list[float] = []  # for each workload
 
     def fastest(self, shop: Workshop) -> Ranges:
         if self._ranges is None:
             self._ranges = Ranges(
                 fastest_region(calibrated(self.roles, shop), shop.workloads[-1]), shop
             )
+            self._shares = [true_share(self._ranges.region, each) for each in shop.workloads]
         return self._ranges
+
+    def times(self, layer: Node, form: Form, shop: Workshop) -> Iterator[float]:
+        """Its time in float, less its part of what its region gains."""
+        region = self.fastest(shop).region
+        spread = family_of(layer.output, region)[0] if form is Form.GATED_BY_CHANNEL else []
+        for estimate, share in zip(shop.workloads, self._shares, strict=True):
+            gain = gain_of(layer, region, estimate) - spread_time(estimate, spread, region)
+            yield estimate.of(layer) - gain * share
 
 
 class Convolution(Layer):
@@ -83,22 +92,20 @@ class Convolution(Layer):
         )
         power, error = float(powers.mean()) + _TINY, None
 
-        def offer(form: Form, taken: Iterable[float], error: Array) -> Offer:
+        def offer(form: Form, error: Array) -> Offer:
+            taken = times if form is Form.STORED else self.network.times(node, form, shop)
             nbytes, relative = size + 4 * len(filters.bias), float(error.mean()) / power
             return Offer(form.value, form, tuple(taken), nbytes, (relative,), form is Form.STORED)
 
         if size >= _LEAST_STORED:
             error = _error(node, filters, _as_stored(filters), given)
-            offers.append(offer(Form.STORED, times, error))
+            offers.append(offer(Form.STORED, error))
         if node in (ranges := self.network.fastest(shop)).region:
             error = self._integer_error(filters, ranges)
-            taken = [each.of(node) - gain_of(node, ranges.region, each) for each in shop.workloads]
             growth = _growth_if_even(node.output, error, ranges)
-            offers.append(offer(Form.INTEGERS, taken, error * growth))
+            offers.append(offer(Form.INTEGERS, error * growth))
             if growth > 1:
-                family = family_of(node.output, ranges.region)[0]
-                more = (spread_time(each, family, ranges.region) for each in shop.workloads)
-                offers.append(offer(Form.GATED_BY_CHANNEL, map(operator.add, taken, more), error))
+                offers.append(offer(Form.GATED_BY_CHANNEL, error))
         if error is None or results is None:
             return Study(offers, [] if error is None else [Port({})])
         # The noise that ranks this layer falls on the channels as its errors do.

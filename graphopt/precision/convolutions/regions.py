@@ -9,6 +9,7 @@ from graphopt.precision.convolutions.cut import Cut
 from graphopt.precision.convolutions.roles import Role, Roles, images_of
 from graphopt.precision.convolutions.times import edge_time, float_time, host_of, integer_time
 
+_LEAST_TRUE_SHARE = 0.01
 _LEAST_SHARE = 1e-3  # of the network's time: a convolution that takes less is not worth its error
 
 
@@ -55,6 +56,18 @@ def gain_of(convolution: Node, region: Roles, estimate: Estimate) -> float:
         others = [node in region for node in ends_of(image) if node is not convolution]
         gain += (any(others) - (not all(others))) * edge_time(estimate, image)
     return gain
+
+
+def true_share(region: Roles, estimate: Estimate) -> float:
+    """What the whole region gains, over the sum of `gain_of`, which counts inner edges too."""
+    whole = sum(
+        float_time(estimate, *each) - integer_time(estimate, *each) for each in region.items()
+    )
+    edges = (image for image in images_in(region) if not all(n in region for n in ends_of(image)))
+    whole -= sum(edge_time(estimate, image) for image in edges)
+    layers = (node for node, role in region.items() if role is Role.CONVOLUTION)
+    parts = sum(gain_of(node, region, estimate) for node in layers)
+    return min(max(whole / max(parts, 1), _LEAST_TRUE_SHARE), 1)
 
 
 def images_in(roles: Roles) -> list[Value]:
