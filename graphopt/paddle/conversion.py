@@ -17,12 +17,12 @@ from graphopt.paddle.bindings import Dense
 from graphopt.paddle.call import Entry
 from graphopt.paddle.complex_parts import split_complex
 from graphopt.paddle.converter import Converter
+from graphopt.paddle.integer_layers import avoid_saturation
 from graphopt.paddle.interface import Interface, find_interface
 from graphopt.paddle.parameters import read_parameters
 from graphopt.paddle.pir import parse_pir
 from graphopt.paddle.program import MALFORMED, Program, element_type
 from graphopt.paddle.program_desc import parse_program
-from graphopt.paddle.saturation import avoid_saturation
 from graphopt.paddle.structure import restructure
 
 _OPSET, _IR_VERSION = 18, 8
@@ -125,7 +125,7 @@ def _add_input(converter: Converter, name: str, dtype: int, sizes: list[int | No
     value = converter.build.assume(Value(name, graph), dtype, sizes)
     value.declared = _declaration(value)
     graph.inputs.append(value)
-    converter.claimed.add(value)
+    converter.claimed[value] = name
     return value
 
 
@@ -137,7 +137,7 @@ def _add_parameter(converter: Converter, name: str, tensor: Tensor, changes: boo
     else:
         value = Value(name, graph)
         value.hold(tensor)
-        converter.claimed.add(value)
+        converter.claimed[value] = name
     graph.initializers[value] = None
     converter.scope[name] = Dense(value)
 

@@ -76,6 +76,7 @@ def _read_record(path: Path, file: BinaryIO, variable: Variable) -> Tensor:
 
 
 def _fits(stored: tuple[int, ...], declared: tuple[int, ...]) -> bool:
+    """Quantizing stores a row of scales with an axis more than it declares."""
     if len(stored) != len(declared):
-        return {stored, declared} == {(), (1,)}
+        return {stored, declared} == {(), (1,)} or (stored == (1, *declared) and min(stored) >= 0)
     return all(a >= 0 and b in (a, -1) for a, b in zip(stored, declared, strict=True))

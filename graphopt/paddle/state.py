@@ -33,7 +33,7 @@ class State(ABC):
         self.trains = any(GRADIENT in slot for operator in operators for slot in operator.inputs)
         self.forwards: dict[tuple[str, str], list[Forward]] = {}  # by type and output variable
         self.last_writes: dict[str, Value] = {}
-        self.claimed: set[Value] = set()  # values that stand for a variable already
+        self.claimed: dict[Value, str] = {}  # the variable that a value stands for
         self.lookups: dict[str, tuple[str, bool]] = {}  # output -> table, is it marked distributed
 
     def find(self, name: str) -> Binding | None:
@@ -46,6 +46,9 @@ class State(ABC):
         if binding is None:
             raise GraphoptError(f"{name!r} is never written, or is an output that is not supported")
         return binding
+
+    def is_read_once(self, value: Value) -> bool:
+        return value not in self.claimed or self.readers[self.claimed[value]] == 1
 
     def write(self, name: str, binding: Binding) -> Binding:
         if isinstance(binding, Dense):
@@ -78,7 +81,7 @@ class State(ABC):
             sizes = value.shape or [None] * len(declared.shape)
             build.assume(value, value.dtype or element_type(declared.dtype), sizes)
         value.name = self.model.fresh_name(name)
-        self.claimed.add(value)
+        self.claimed[value] = name
         main, earlier = self.model.graph, self.last_writes.get(name)
         if earlier is None or earlier.graph is not main or value.graph is main:
             self.last_writes[name] = value

@@ -7,6 +7,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import Emitter, rank
+from graphopt.paddle.integer_layers import folded, quantized_layer, stored
 from graphopt.paddle.ops.activations import truncated
 
 _PLAIN = {
@@ -57,7 +58,11 @@ def _operands(op: Call, b: Emitter) -> tuple[Value, Value]:
 
 @converts(*_PLAIN, lod="X")
 def plain(op: Call, b: Emitter) -> Result:
-    return b.node(_PLAIN[op.type], _operands(op, b)).output
+    x, y = _operands(op, b)
+    layer = quantized_layer(op.state, x) if op.type == "elementwise_add" else None
+    if layer is not None and layer.op == "Conv" and (bias := stored(y)) is not None:
+        return folded(b, layer, 1, bias) or b.Add(x, y)
+    return b.node(_PLAIN[op.type], [x, y]).output
 
 
 @converts("elementwise_fmax", "elementwise_fmin", lod="X")

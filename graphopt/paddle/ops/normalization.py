@@ -1,10 +1,11 @@
 """Normalizing layers, softmax and dropout."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
-from graphopt.paddle import lod
+from graphopt.paddle import integer_layers, lod
 from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import Emitter, axis_of, fixed_size, rank
 from graphopt.paddle.ops.convolution import channels_first
@@ -24,6 +25,21 @@ def _affine(op: Call, b: Emitter, x: Value, *sizes: int | Value) -> list[Value]:
     return [op.optional(slot) or b.full(fill, x.dtype, *sizes) for slot, fill in neutral.items()]
 
 
+def _in_quantized_layer(
+    op: Call, b: Emitter, operands: Sequence[Value], epsilon: float
+) -> Value | None:
+    x, *rest = operands
+    layer = integer_layers.quantized_layer(op.state, x)
+    if layer is None or layer.op != "Conv":
+        return None
+    numbers = [each for each in map(integer_layers.stored, rest) if each is not None]
+    if len(numbers) != len(rest):
+        return None
+    gain, shift, mean, variance = (each.reshape(-1, *[1] * (rank(x) - 2)) for each in numbers)
+    gain = gain / (variance + epsilon) ** 0.5
+    return integer_layers.folded(b, layer, gain, shift - mean * gain)
+
+
 @converts("batch_norm", "sync_batch_norm", out="Y", lod="X")
 def batch_norm(op: Call, b: Emitter) -> Result:
     op.ignore("use_global_stats", "trainable_statistics", "momentum", "MomentumTensor")
@@ -35,6 +51,8 @@ def batch_norm(op: Call, b: Emitter) -> Result:
     channel = rank(x) - 1 if op.channels_last("data_layout") else 1
     if uses_stored_statistics(op.operator):
         operands = b.move_axis(x, channel, 1), *_affine(op, b, x, b.size(stored[0], 0)), *stored
+        if (joined := _in_quantized_layer(op, b, operands, epsilon)) is not None:
+            return joined
         return b.move_axis(b.BatchNormalization(*operands, epsilon=epsilon), 1, channel)
     axes = [axis for axis in range(rank(x)) if axis != channel]
     mean = b.ReduceMean(x, axes=axes)

@@ -5,6 +5,7 @@ Where a scale is computed, or there are more than 8 bits, the levels stay floats
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -13,8 +14,16 @@ from graphopt.ir.graph import Value
 from graphopt.ir.tensor import Array
 from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import Emitter, rank
+from graphopt.paddle.integer_layers import (
+    MIDDLE,
+    folded,
+    origin,
+    quantized_layer,
+    sole_maker,
+    stored,
+    stored_levels,
+)
 
-_MIDDLE = 128  # the uint8 that stands for 0 among signed levels
 _OUTWARD = 1 - 2**-22  # a step this much smaller takes a tie away from zero
 _FLOAT8_TOPS = (448, 57344)
 
@@ -30,26 +39,15 @@ class _Grid:
             return b.scalar(self.scale)
         return b.aligned(b.flat(self.scale), self.axis, rank(x))
 
-    def stored(self, x: Value) -> Array | None:
+    def fixed(self, x: Value) -> Array | None:
         """The scale, shaped to meet `x`, if integer operators can take the levels."""
-        scale = _stored(self.scale)
-        if scale is None or scale.dtype != np.float32 or self.top >= _MIDDLE:
+        scale = stored(self.scale)
+        if scale is None or scale.dtype != np.float32 or self.top >= MIDDLE:
             return None
         return scale.reshape(() if self.axis is None else (-1, *[1] * (rank(x) - self.axis - 1)))
 
     def steps(self, scale: Array) -> Array:
         return np.asarray(scale if self.axis is None else scale.ravel(), np.float64) / self.top
-
-
-def _origin(x: Value) -> Value:
-    while (copy := x.made_by("Identity")) is not None:
-        x = copy.inputs[0]
-    return x
-
-
-def _stored(x: Value) -> Array | None:
-    tensor = _origin(x).tensor
-    return None if tensor is None else tensor.numpy()
 
 
 def _grid(op: Call, scale: Value, axis: int = -1) -> _Grid:
@@ -60,9 +58,9 @@ def _grid(op: Call, scale: Value, axis: int = -1) -> _Grid:
     return _Grid(scale, top, axis if axis >= 0 else None)
 
 
-def _levels(b: Emitter, x: Value, grid: _Grid, outward: bool) -> Value:
+def _levels(op: Call, b: Emitter, x: Value, grid: _Grid, outward: bool) -> Value:
     """`outward` rounds a tie away from zero, and has no level below -top."""
-    low, scale, numbers = -grid.top - (not outward), grid.stored(x), _stored(x)
+    low, scale, numbers = -grid.top - (not outward), grid.fixed(x), stored(x)
     if scale is None or x.dtype != dtypes.FLOAT:
         divisor = grid.along(b, x)
         divisor = b.Where(b.Greater(divisor, 1e-30), divisor, b.Add(divisor, 1e-6))
@@ -74,12 +72,15 @@ def _levels(b: Emitter, x: Value, grid: _Grid, outward: bool) -> Value:
         whole = np.trunc(ratios + np.copysign(0.5, ratios)) if outward else np.rint(ratios)
         return b.constant(whole, dtypes.FLOAT)
     steps = grid.steps(scale) * (_OUTWARD if outward else 1)
-    zero, top = _MIDDLE, grid.top
-    # A Relu would keep the runtime from joining the layer before it with the quantization.
+    zero, top = MIDDLE, grid.top
+    # A MaxPool or a Relu would keep the runtime from joining the layer before with this.
+    pool = sole_maker(op.state, x, "MaxPool") if grid.axis is None else None
+    x = x if pool is None else pool.inputs[0]
     if (bounded := _before_relu(x)) is not None and grid.axis is None:
         x, zero, low, top = bounded[0], 0, 0, round(min(top, bounded[1] / float(steps)))
     zeros = np.full(steps.shape, zero, np.uint8)
     codes = b.QuantizeLinear(x, np.float32(steps), zeros, axis=grid.axis)
+    codes = codes if pool is None else b.MaxPool(codes, **pool.attrs)
     if (low + zero, top + zero) != (0, 255):
         codes = b.Clip(codes, min=low + zero, max=top + zero)
     return b.DequantizeLinear(codes, np.float32(1), np.uint8(zero))
@@ -87,9 +88,9 @@ def _levels(b: Emitter, x: Value, grid: _Grid, outward: bool) -> Value:
 
 def _before_relu(x: Value) -> tuple[Value, float] | None:
     """The input of the Relu or Relu6 that made `x`, and its upper bound."""
-    if relu := _origin(x).made_by("Relu"):
+    if relu := origin(x).made_by("Relu"):
         return relu.inputs[0], np.inf
-    if clip := _origin(x).made_by("Clip"):
+    if clip := origin(x).made_by("Clip"):
         low, high = (bound.scalar for bound in clip.inputs[1:])
         if low == 0 and high is not None and high > 0:
             return clip.inputs[0], high
@@ -98,20 +99,15 @@ def _before_relu(x: Value) -> tuple[Value, float] | None:
 
 def _codes(b: Emitter, levels: Value) -> tuple[Value, Array] | None:
     """The integers behind the levels, and the one that stands for 0."""
-    if (maker := _origin(levels).made_by("DequantizeLinear")) and maker.inputs[1].scalar == 1:
-        zero = _stored(maker.inputs[2])
+    if (maker := origin(levels).made_by("DequantizeLinear")) and maker.inputs[1].scalar == 1:
+        zero = stored(maker.inputs[2])
         return None if zero is None else (maker.inputs[0], zero)
-    if levels.dtype == dtypes.INT8:
-        return _origin(levels), np.zeros((), np.int8)
-    numbers = _stored(levels)
-    if numbers is None or not np.array_equal(numbers, np.rint(numbers).clip(-128, 127)):
-        return None
-    name = f"{_origin(levels).name}.int8"
-    return b.constant(numbers, dtypes.INT8, name), np.zeros((), np.int8)
+    codes = origin(levels) if levels.dtype == dtypes.INT8 else stored_levels(b, levels)
+    return None if codes is None else (codes, np.zeros((), np.int8))
 
 
 def _values(b: Emitter, levels: Value, grid: _Grid) -> Value:
-    scale = grid.stored(levels)
+    scale = grid.fixed(levels)
     if scale is None or (found := _codes(b, levels)) is None:
         return b.Div(b.Mul(b.cast(levels, grid.scale.dtype), grid.along(b, levels)), grid.top)
     steps = np.asarray(grid.steps(scale), np.float32)
@@ -135,11 +131,11 @@ def linear(op: Call, b: Emitter) -> Result:
     if op.type == "dequantize_linear":
         return _values(b, x, grid)
     _require_fixed_scale(op, True)
-    return _levels(b, x, grid, outward)
+    return _levels(op, b, x, grid, outward)
 
 
 def _faked(op: Call, b: Emitter, grid: _Grid) -> Value:
-    levels = _levels(b, op.input(), grid, op.flag("round_type", True))
+    levels = _levels(op, b, op.input(), grid, op.flag("round_type", True))
     return _values(b, levels, grid) if "dequantize" in op.type else levels
 
 
@@ -163,7 +159,7 @@ def with_learned_scale(op: Call, b: Emitter) -> Result:
 )
 def with_largest_as_scale(op: Call, b: Emitter) -> Result:
     x, axis = op.input(), op.integer("quant_axis", 0) if "channel" in op.type else -1
-    others, numbers = tuple(each for each in range(rank(x)) if each != axis), _stored(x)
+    others, numbers = tuple(each for each in range(rank(x)) if each != axis), stored(x)
     if numbers is None:
         scale = b.flat(b.ReduceMax(b.Abs(x), axes=others) if others else b.Abs(x))
     else:
@@ -173,7 +169,7 @@ def with_largest_as_scale(op: Call, b: Emitter) -> Result:
 
 @converts("fake_dequantize_max_abs", lod="X")
 def rescale(op: Call, b: Emitter) -> Result:
-    return b.Mul(op.input(), b.Div(b.scalar(op.input("Scale")), op.number("max_range")))
+    return _rescaled(op, b, op.inputs("Scale"), op.number("max_range"), 0)
 
 
 @converts("fake_channel_wise_dequantize_max_abs", lod="X")
@@ -184,8 +180,19 @@ def rescale_channels(op: Call, b: Emitter) -> Result:
     tops = [2 ** (bits - 1) - 1 for bits in op.integers("quant_bits", [8])]
     if not others:
         return _values(b, x, _Grid(by_channel, tops[0], axis))
-    factors = b.Div(b.Mul(by_channel, b.scalar(others[0])), tops[0] * tops[1])
-    return b.Mul(x, b.aligned(factors, rank(x) - 1 if kept > 1 else 1, rank(x)))
+    spread = rank(x) - 2 if kept == 1 else 0
+    return _rescaled(op, b, [by_channel, *others], tops[0] * tops[1], spread)
+
+
+def _rescaled(op: Call, b: Emitter, scales: list[Value], top: float, spread: int) -> Value:
+    """The early format scales the product of levels. `spread` axes follow its channels."""
+    x, numbers = op.input(), [each for each in map(stored, scales) if each is not None]
+    layer = quantized_layer(op.state, x)
+    if layer is not None and len(numbers) == len(scales):
+        factors = reduce(np.multiply, numbers).reshape(-1, *[1] * spread) / top
+        if (scaled := folded(b, layer, factors, 0)) is not None:
+            return scaled
+    return b.Mul(x, b.aligned(b.Div(b.flat(reduce(b.Mul, scales)), top), 0, 1 + spread))
 
 
 @converts("moving_average_abs_max_scale", lod="X")

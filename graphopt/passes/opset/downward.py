@@ -195,6 +195,17 @@ def truth_as_numbers(node: Node, build: Builder) -> Value | None:
     return build.Greater(reduced.output, np.int32(0))
 
 
+@STEPS.at(14, "Identity")
+def copy_sequence(node: Node, build: Builder) -> Value | None:
+    """It took tensors alone, so a sequence is copied by adding an entry and removing it."""
+    container = node.inputs[0].container
+    if container is None or not container.HasField("sequence_type"):
+        return None
+    entry = container.sequence_type.elem_type.tensor_type
+    filler = np.zeros([dim.dim_value for dim in entry.shape.dim], dtypes.to_numpy(entry.elem_type))
+    return build.SequenceErase(build.SequenceInsert(node.inputs[0], filler))
+
+
 @STEPS.at(20, "DFT")
 def axis_to_attribute(node: Node, build: Builder) -> Node:
     axis = _number(node, "axis")
