@@ -17,7 +17,7 @@ from graphopt.paddle.bindings import Dense
 from graphopt.paddle.call import Entry
 from graphopt.paddle.complex_parts import split_complex
 from graphopt.paddle.converter import Converter
-from graphopt.paddle.integer_layers import avoid_saturation
+from graphopt.paddle.integer_layers import finish_layers
 from graphopt.paddle.interface import Interface, find_interface
 from graphopt.paddle.parameters import read_parameters
 from graphopt.paddle.pir import parse_pir
@@ -105,7 +105,7 @@ def _convert(
         raise GraphoptError("the program computes nothing")
     model.graph.sink.connect(outputs)
     model.graph.declared_outputs = {value.name: _declaration(value) for value in outputs}
-    avoid_saturation(converter.build)
+    finish_layers(converter.build)
     _mark_tables(model, converter.lookups)
     model.sort()
     return model

@@ -94,20 +94,43 @@ def _dequantizer(x: Value) -> Node | None:
     return origin(x, (*_VIEWS, "Transpose")).made_by("DequantizeLinear")
 
 
-def avoid_saturation(b: Emitter) -> None:
+def finish_layers(b: Emitter) -> None:
+    """What depends on a layer's readers, and so waits until the whole program is converted."""
+    for node in list(b.model.walk()):
+        if node.op not in ("Conv", "ConvTranspose", "MatMul"):
+            continue
+        data, weight = map(_dequantizer, node.inputs[:2])
+        if data is not None and weight is not None:
+            _avoid_saturation(b, data, weight)
+            _keep_from_gemm(b, node)
+
+
+def _avoid_saturation(b: Emitter, data: Node, weight: Node) -> None:
     """x86 without VNNI adds two products of a uint8 and an int8 in 16 bits.
 
     That fits if the input's codes stay below 128, as they do after a Relu. Other layers get uint8
     weights, whose kernels are exact.
     """
-    for node in list(b.model.walk()):
-        if node.op not in ("Conv", "ConvTranspose", "MatMul"):
-            continue
-        data, weight = map(_dequantizer, node.inputs[:2])
-        if data is None or weight is None or data.inputs[2].scalar == 0:
-            continue
-        levels, steps, _ = weight.inputs
-        if levels.dtype == dtypes.INT8 and levels.tensor is not None:
-            shifted = b.constant(levels.tensor.numpy().view(np.uint8) ^ MIDDLE, name=levels.name)
-            zeros = b.constant(np.full(steps.shape or (), MIDDLE, np.uint8))
-            weight.connect([shifted, steps, zeros])
+    levels, steps, _ = weight.inputs
+    if data.inputs[2].scalar != 0 and levels.dtype == dtypes.INT8 and levels.tensor is not None:
+        shifted = b.constant(levels.tensor.numpy().view(np.uint8) ^ MIDDLE, name=levels.name)
+        zeros = b.constant(np.full(steps.shape or (), MIDDLE, np.uint8))
+        weight.connect([shifted, steps, zeros])
+
+
+def _keep_from_gemm(b: Emitter, layer: Node) -> None:
+    """A product of matrices and its bias become a Gemm, which has no exact integer kernel."""
+    data, weight = (origin(each).made_by("DequantizeLinear") for each in layer.inputs[:2])
+    old, user = layer.output, layer.output.only_user
+    if data is None or weight is None or user is None or (layer.op, user.op) != ("MatMul", "Add"):
+        return
+    by_row = data.inputs[1].rank or (weight.inputs[1].rank and weight.attrs.get("axis") != 1)
+    if by_row or old.rank != 2 or data.inputs[0].dtype != dtypes.UINT8:
+        return
+    outer, b.graph = b.graph, layer.graph
+    zero = np.asarray(stored(weight.inputs[2])).ravel()[0]
+    sums = b.MatMulInteger(data.inputs[0], weight.inputs[0], data.inputs[2], zero)
+    new = b.Mul(b.Cast(sums, to=dtypes.FLOAT), b.Mul(data.inputs[1], weight.inputs[1]))
+    b.graph = outer
+    new.name, old.name = old.name, new.name
+    user.connect([new if each is old else each for each in user.inputs])

@@ -85,3 +85,12 @@ def frozen_product(source, by_channel):
     inputs = {"X": product, "Scales": [stored([0.5, 0.7, 0.9]), stored([1.5])]}
     attrs = {"quant_bits": [8, 8], "quant_axis": 1, "x_num_col_dims": 1}
     return appended_op("fake_channel_wise_dequantize_max_abs", inputs, "Out", **attrs)
+
+
+def early_convolution(source):
+    product = F.conv2d(moving("quantize", source), levels(3, 4, 1, 1))
+    inputs = {"X": product, "Scales": [stored([0.5, 0.7, 0.9]), stored([1.5])]}
+    attrs = {"quant_bits": [8, 8], "quant_axis": 0, "x_num_col_dims": 1}
+    result = appended_op("fake_channel_wise_dequantize_max_abs", inputs, "Out", **attrs)
+    result = F.batch_norm(result, *(stored(numbers([3], low, 1)) for low in (-1, 0.5, -1, 0.5)))
+    return moving("quantize_dequantize", F.max_pool2d(F.relu6(result), 2))
