@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.analysis.finite import fails_with_value, is_finite_with
+from graphopt.analysis.rounding import rounding_matters
 from graphopt.ir import dims
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
@@ -40,7 +41,7 @@ def fuse_attention(node: Node, build: Builder) -> Value | None:
     found, may_refuse = find_attention(node), build.target.tolerates("Attention")
     if found is None or not masks.can_be_added(found.steps):
         return None
-    if not build.target.runs("Attention", build.opset):
+    if not build.target.runs("Attention", build.opset) or rounding_matters(node.output, build):
         return None
     first, second = found.first, found.second
     # The views that part the heads would be more nodes than go.

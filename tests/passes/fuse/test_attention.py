@@ -32,6 +32,13 @@ def test_near_misses():
     assert not fuses(HEADS, attention().replace("2.0", "-2.0"))
 
 
+def test_a_step_behind_it_keeps_the_rounding_unless_weights_blur_it():
+    body = attention(result="r")
+    assert not fuses(HEADS, body + " y = Floor(r)")
+    blurred = sketch(HEADS, body + " z = MatMul(r, u) y = Floor(z)", opset=23, u=(4, 4))
+    assert "Attention" in ops(optimized(blurred))
+
+
 def test_an_open_batch_fuses_only_on_request_and_the_report_says_what_is_refused():
     assert not fuses(OPEN, attention())
     report = optimize(sketch(OPEN, attention()), opset=23, verify=False).report
