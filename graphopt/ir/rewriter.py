@@ -10,11 +10,12 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.contest import Contest, Referee
 from graphopt.ir.forms import Form
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Value
+from graphopt.ir.guessed_sizes import invites_guess
 from graphopt.ir.log import Edit, Log, NodeRecord
 from graphopt.ir.rules import Replacement, Rule
 from graphopt.ir.shapes import Analysis, adopt
 from graphopt.ir.size_budget import freed_by
-from graphopt.ir.target import SPECIFICATION, Target
+from graphopt.ir.target import SPECIFICATION, Quirk, Target
 from graphopt.ir.tensor import LARGE
 
 _EDITS_PER_NODE = 16  # far more than rules need; this stops ones that undo each other
@@ -223,6 +224,8 @@ class Rewriter:
         if rule.is_repair:
             return 0
         if build.loaders and self._adds_obstacle(pairs):
+            return None
+        if self.target.has(Quirk.GUESSES_ONE_SIZE_OF_RESHAPE) and invites_guess(pairs):
             return None
         kept = [value for value in build.constants if value.uses or value in results]
         added = sum(value.tensor.nbytes for value in kept if value.tensor is not None)

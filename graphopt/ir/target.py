@@ -28,6 +28,7 @@ class Quirk(Enum):
     EMPTY_REDUCTION_SKIPS_NEGATIVE_AXES = auto()
     HALF_IS_CARRIED_AS_FLOAT = auto()  # so a value that overflows float16 may come back in range
     REFUSES_CONSTANT_EMPTY_RESHAPE = auto()  # [-1, 0] with `allowzero`, which it runs if computed
+    GUESSES_ONE_SIZE_OF_RESHAPE = auto()  # it puts -1 for a computed one, and fails if empty
     OPEN_END_RUNS_BACKWARD = auto()  # a Slice that steps back to INT_MAX, and should be empty
     ATTENTION_ZEROES_MASKED_ROWS = auto()  # where the spelled-out form gives a mean, or NaN
     INTERPOLATES_IMAGES_ONLY = auto()  # a linear or cubic Resize takes no other axes
@@ -59,7 +60,8 @@ class Target:
     # From these opsets on it has no kernel for these operators. It refuses the whole model,
     # or runs onnx's definition of the operator, which is slower and may answer differently.
     kernels_end: Mapping[str, int] = field(default_factory=dict)
-    double_kernels_end: Mapping[str, int] = field(default_factory=dict)  # for that type alone
+    # The opsets in which it runs an operator on a type, where they are not all that take the type.
+    kernel_spans: Mapping[tuple[str, int], range] = field(default_factory=dict)
     kernel_types: Mapping[str, frozenset[int]] = field(default_factory=dict)  # if it lacks some
     in_any_opset: frozenset[str] = frozenset()  # operators that it adds to the default domain
     # What an operator refuses although its spelled-out form takes it, in words.
@@ -108,13 +110,18 @@ class Target:
     def loses(self, case: SlowCase) -> int:
         return self.slow_cases.get(case, 0)
 
+    def first_opset(self, op: str, dtype: int) -> int:
+        """Below it, there is no kernel for this type."""
+        return self.kernel_spans.get((op, dtype), range(0)).start
+
     def last_opsets(
-        self, ops: Iterable[str], source: int, wanted: int, in_double: bool = False
+        self, ops: Iterable[str], source: int, wanted: int, dtype: int | None = None
     ) -> dict[str, int]:
         """The operators that it runs at `source` but not at `wanted`, and their last opset."""
         if wanted > self.newest_opset:
             return {}
-        ends = self.double_kernels_end if in_double else self.kernels_end
+        typed = {op: span.stop for (op, kind), span in self.kernel_spans.items() if kind == dtype}
+        ends = self.kernels_end if dtype is None else typed
         return {op: ends[op] - 1 for op in ops if source < ends.get(op, 0) <= wanted}
 
 

@@ -8,9 +8,22 @@ _NOT_IN_DOUBLE = (
     "Gelu HardSigmoid HardSwish LeakyRelu Mish "
     "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization"
 )
-_IN_DOUBLE_UNTIL_18 = (
-    "LeakyRelu Elu Selu HardSigmoid HardSwish Softplus Softsign ThresholdedRelu Mish"
-)
+_NO_END = 2**31
+_SPANS = [
+    # Its kernels of these types begin late.
+    ("Max Min MaxPool", [dtypes.DOUBLE], range(8, _NO_END)),
+    ("DepthToSpace", [dtypes.INT8, dtypes.UINT8], range(11, _NO_END)),
+    ("Clip", [dtypes.DOUBLE], range(12, _NO_END)),
+    ("GridSample", [dtypes.DOUBLE], range(20, _NO_END)),
+    # For these it has none. It runs onnx's definitions, which only some opsets have.
+    ("Clip", [dtypes.INT16, dtypes.UINT16], range(13, _NO_END)),
+    ("LeakyRelu PRelu", [dtypes.DOUBLE], range(16, 19)),
+    ("PRelu", [dtypes.INT32, dtypes.UINT32, dtypes.INT64], range(16, 19)),
+    ("Elu Selu HardSigmoid HardSwish Mish", [dtypes.DOUBLE], range(18, 19)),
+    ("Softplus Softsign ThresholdedRelu", [dtypes.DOUBLE], range(18, 19)),
+    ("Relu", [dtypes.INT64], range(18, 19)),
+    ("ReduceLogSumExp", [dtypes.UINT32, dtypes.UINT64], range(18, 19)),
+]
 _ENDED_WITH_21 = (
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial "
     "GlobalLpPool MaxRoiPool RoiAlign"
@@ -70,7 +83,9 @@ ONNXRUNTIME = Target(
     newest_ir=14,
     newest_of_domain={"ai.onnx.ml": 5},
     missing_operators=frozenset({"ImageDecoder"}),
-    double_kernels_end=dict.fromkeys(_IN_DOUBLE_UNTIL_18.split(), 19),
+    kernel_spans={
+        (op, dtype): span for ops, types, span in _SPANS for op in ops.split() for dtype in types
+    },
     kernels_end={
         **dict.fromkeys(_ENDED_WITH_21.split(), 22),
         "Attention": 25,
@@ -109,6 +124,7 @@ ONNXRUNTIME = Target(
 # Where other targets start from: every result is verified in onnxruntime, so must run there too.
 VERIFIABLE = Target(
     kernel_types=ONNXRUNTIME.kernel_types,
+    kernel_spans=ONNXRUNTIME.kernel_spans,
     crashes_on_empty_batch=ONNXRUNTIME.crashes_on_empty_batch,
     crashes_on_empty_image=ONNXRUNTIME.crashes_on_empty_image,
     quirks=ONNXRUNTIME.quirks,

@@ -2,7 +2,7 @@
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
-from graphopt.ir.graph import Model
+from graphopt.ir.graph import Model, Node
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.target import Target
 from graphopt.options import Options
@@ -26,10 +26,17 @@ def convert(rewriter: Rewriter, options: Options) -> None:
     rewriter.refresh()
     if target != source:
         refusals |= convert_graphs(rewriter, target)
+        refusals = refusals or _without_kernel(model, source, target, rewriter.target)
     if refusals:
         raise GraphoptError(f"can't convert from opset {source} to {target}: {_listed(refusals)}")
     ir_version.set_to(rewriter, max(model.header.ir_version, ir_version.for_opset(target)))
     rewriter.refresh()
+
+
+def convert_further(rewriter: Rewriter, options: Options) -> None:
+    """The passes may have removed the operator at which the conversion stopped."""
+    if options.opset is not None and rewriter.model.opset < options.opset:
+        convert(rewriter, options)
 
 
 def lower_ir_version(rewriter: Rewriter, options: Options) -> None:
@@ -57,12 +64,33 @@ def remarks(model: Model, options: Options) -> Remarks:
 
 def _obstacles(model: Model, target: int, runtime: Target) -> dict[str, int]:
     ops = [node.op for node in model.walk()]
-    called = [node.op_type for node in body_nodes(model) if not node.domain]
-    doubles = [n for n in model.walk() if any(v.dtype == dtypes.DOUBLE for v in n.inputs)]
-    # A function has the types that its caller gives it.
-    in_double = [node.op for node in doubles] + called * any(node.domain for node in doubles)
-    lost = runtime.last_opsets(in_double, model.opset, target, in_double=True)
-    return lost | runtime.last_opsets(ops + called, model.opset, target)
+    called = _called(model)
+    lost = runtime.last_opsets(ops + called, model.opset, target)
+    for op, dtype in {pair: None for node in model.walk() for pair in _typed(node, called)}:
+        lost |= runtime.last_opsets([op], model.opset, target, dtype)
+    return lost
+
+
+def _called(model: Model) -> list[str]:
+    return [*dict.fromkeys(node.op_type for node in body_nodes(model) if not node.domain)]
+
+
+def _typed(node: Node, called: list[str]) -> list[tuple[str, int]]:
+    """Each operator with a type that it works on. A function has those that its caller gives it."""
+    if node.op != node.op_type:
+        return [(op, value.dtype) for value in node.inputs for op in called]
+    return [(node.op, value.dtype) for value in node.inputs[:1]]
+
+
+def _without_kernel(model: Model, source: int, target: int, runtime: Target) -> Refusals:
+    """The nodes whose kernel begins between the two opsets."""
+    called = _called(model)
+    return {
+        node: f"{op} has no kernel for {dtypes.name(dtype)} below opset {first}"
+        for node in model.walk()
+        for op, dtype in _typed(node, called)
+        if target < (first := runtime.first_opset(op, dtype)) <= source
+    }
 
 
 def _listed(refusals: Refusals) -> str:

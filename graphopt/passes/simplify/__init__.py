@@ -9,6 +9,7 @@ from graphopt.passes.simplify import (
     broadcasts,
     casts,
     concats,
+    einsums,
     folding,
     no_ops,
     sequences,
@@ -24,9 +25,10 @@ from graphopt.passes.simplify.runtime_folding import fold_in_runtime
 from graphopt.passes.simplify.shape_arithmetic import shape_rules
 from graphopt.passes.simplify.sharing import sharing_rule
 
-RULES = rules_of(
-    folding, no_ops, views, transposes, casts, slices, concats, broadcasts, arithmetic, sequences
-)
+RULES = [
+    *rules_of(folding, no_ops, views, transposes, casts, slices, concats),
+    *rules_of(broadcasts, einsums, arithmetic, sequences),
+]
 _OTHER_EDITS = (
     "inline_function dead_function dead_node dead_weight share_node share_shape shorten_shape "
     "fold_constant lift_constant share_weight stale_shape"
