@@ -82,6 +82,7 @@ PIPELINE = (
     _CHOOSE_LOADERS,
     Once(runtime_fusions.NAME, runtime_fusions.keep_patterns),
     Rounds(),
+    Once("opset", opset.convert_further),
     Once(runtime_fusions.NAME, runtime_fusions.raise_opset),
     Once("lower-cond", lower_cond.lower_rowwise),
     Once("as-step", momentum_inputs.as_step),

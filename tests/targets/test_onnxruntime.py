@@ -7,7 +7,7 @@ import pytest
 from graphopt.ir import dtypes
 from graphopt.ir.target import SPECIFICATION, Quirk, Target
 from graphopt.targets.onnxruntime import ONNXRUNTIME
-from tests.harness import ort, parse, run, untyped_sketch
+from tests.harness import ort, parse, run, session, untyped_sketch
 
 as_described = pytest.mark.skipif(
     not ort.__version__.startswith(f"{ONNXRUNTIME.version}."), reason="describes another version"
@@ -32,6 +32,25 @@ def test_no_kernel_is_left_where_the_kernels_end(op, end):
     if end > onnx.defs.onnx_opset_version():
         pytest.skip("onnx lacks this opset")
     assert not kernels(op, end)
+
+
+def loads(op, dtype, opset):
+    count = onnx.defs.get_schema(op, opset).min_input
+    given = {"MaxPool": "<kernel_shape=[1,1]>", "DepthToSpace": "<blocksize=2>"}.get(op, "")
+    call = f"{op}{given}({', '.join('x' * count)})"
+    model = parse(f"g ({dtypes.name(dtype)}[N,C,H,W] x) => (y) {{ y = {call} }}", opset)
+    try:
+        return bool(session(model))
+    except Exception:  # onnxruntime's errors have no other common base
+        return False
+
+
+@as_described
+def test_the_kernels_of_a_type_begin_and_end_as_described():
+    for (op, dtype), span in ONNXRUNTIME.kernel_spans.items():
+        for opset in (span.start - 1, span.start, span.stop - 1, span.stop):
+            if opset <= ONNXRUNTIME.newest_opset and onnx.defs.has(op, opset):
+                assert loads(op, dtype, opset) == (opset in span), (op, dtype, opset)
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,37 @@ def test_a_newer_reduction_is_refused(reduction, target):
         optimized(model, opset=target)
 
 
+@pytest.mark.parametrize(
+    ("source", "first", "op"), [(18, 18, "Softplus"), (14, 12, "Clip"), (18, 16, "LeakyRelu")]
+)
+def test_a_type_is_refused_below_its_kernel(source, first, op):
+    model = sketch("double[3] x", f"y = {op}(x)", opset=source)
+    with pytest.raises(GraphoptError, match=f"{op} at 'y'.*double below opset {first}"):
+        optimized(model, opset=first - 1)
+    converted(model, first)
+    converted(sketch("float[3] x", f"y = {op}(x)", opset=source), first - 1)
+
+
+def test_a_type_is_refused_below_its_kernel_in_a_function():
+    model = parse("""<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
+        g (double[3] x) => (double[3] y) { y = local.f(x) }
+        <domain: "local", opset_import: ["" : 18]> f (a) => (b) { b = Softplus(a) }""")
+    with pytest.raises(GraphoptError, match="Softplus has no kernel for double"):
+        optimized(model, opset=17)
+
+
+def test_it_goes_on_once_the_operator_without_a_kernel_is_gone():
+    model = sketch("double[N] x", "r = LeakyRelu(x) y = Shape(r)", opset=17)
+    result = optimize(model, opset=23, verify=False)
+    assert (result.model.opset_import[0].version, ops(result.model)) == (23, ["Shape"])
+    assert not result.report.warnings
+
+
+def test_it_stops_where_a_type_loses_its_kernel():
+    model = sketch("int64[3] x", "y = PRelu(x, x)", opset=16)
+    assert optimized(model, opset=21).opset_import[0].version == 18
+
+
 def test_it_stops_where_onnxruntime_has_no_kernel():
     result = optimize(sketch(X, "y = RandomUniformLike(x)"), opset=23, verify=False)
     assert (result.model.opset_import[0].version, ops(result.model)) == (21, ["RandomUniformLike"])
