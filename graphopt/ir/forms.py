@@ -33,6 +33,11 @@ def _is_uneven(node: Node, _opset: int) -> bool:
     return len(pads) == 2 and pads[0] != pads[1]
 
 
+def _pads_pointwise(node: Node, _opset: int) -> bool:
+    pads, kernel = node.attrs.get("pads", ()), (node.inputs[1].shape or ())[2:]
+    return set(kernel) == {1} and any(pads) and not any(pads[: len(kernel)])
+
+
 def _flattens(node: Node, opset: int) -> bool:
     later = (node.inputs[0].shape or ())[node.attrs.get("axis", 1) :][1:]
     return opset < _SOFTMAX_BY_AXIS and any(size != 1 for size in later)
@@ -120,6 +125,7 @@ MIRROR_OF_NO_IMAGE = Form(
     ),
 )
 NO_IMAGE = Form(("Resize", "ConvTranspose"), "of what is no image", _is_no_image)
+PADDED_POINTWISE = Form(("Conv",), "of one pixel that pads only the ends", _pads_pointwise)
 UNEVEN_SEQUENCE_PADS = Form(("Conv",), "in one dimension with uneven pads", _is_uneven)
 EMPTY_RESHAPE = Form(
     ("Reshape",), "to an empty shape", lambda node, _: 0 in (node.output.shape or ())

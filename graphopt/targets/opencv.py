@@ -50,6 +50,7 @@ OPENCV = replace(
         forms.UNEVEN_SEQUENCE_PADS,
         forms.FLATTENING_SOFTMAX,
         forms.TANH_GELU,
+        forms.PADDED_POINTWISE,
         forms.RESIZE_OF_CHANNELS,
         forms.PADDED_AVERAGE,
         forms.TRUNCATION,

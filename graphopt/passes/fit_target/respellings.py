@@ -105,11 +105,16 @@ def resize_as_image(node: Node, build: Builder) -> Value | None:
 
 @rule("Conv")
 def pad_before_convolution(node: Node, build: Builder) -> Value | None:
-    if not forms.UNEVEN_SEQUENCE_PADS.applies(node, build.opset):
+    wrong = forms.UNEVEN_SEQUENCE_PADS, forms.PADDED_POINTWISE
+    if not any(form.applies(node, build.opset) for form in wrong):
         return None
-    begin, end = node.attrs["pads"]
-    padded = build.Pad(node.inputs[0], pads=[0, 0, begin, 0, 0, end])
-    return build.like(node, [padded, *node.inputs[1:]], pads=(0, 0)).output
+    return build.like(node, [_padded(node, build), *node.inputs[1:]], pads=None).output
+
+
+def _padded(node: Node, build: Builder) -> Value:
+    pads = node.attrs["pads"]
+    half = len(pads) // 2
+    return build.Pad(node.inputs[0], pads=[0, 0, *pads[:half], 0, 0, *pads[half:]])
 
 
 @rule("AveragePool")
@@ -117,10 +122,7 @@ def pad_before_average(node: Node, build: Builder) -> Value | None:
     """With `ceil_mode`, a last window would start in what is then no padding."""
     if node.attrs.get("ceil_mode") or not forms.PADDED_AVERAGE.applies(node, build.opset):
         return None
-    pads = node.attrs["pads"]
-    half = len(pads) // 2
-    padded = build.Pad(node.inputs[0], pads=[0, 0, *pads[:half], 0, 0, *pads[half:]])
-    return build.like(node, [padded], pads=None, count_include_pad=None).output
+    return build.like(node, [_padded(node, build)], pads=None, count_include_pad=None).output
 
 
 @rule(*forms.FLATTENING_SOFTMAX.ops)

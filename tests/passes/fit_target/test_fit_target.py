@@ -56,6 +56,8 @@ def warnings(model, target, **options):
         (ROWS, 'y = Pad<mode="reflect">(x, [0, 0, 1, 0, 0, 2])', "Unsqueeze Pad Squeeze", {}),
         (SOUND, 'y = Resize(x, "", [1.0, 1.0, 2.0])', "Unsqueeze Resize Squeeze", {}),
         (SOUND, "y = Conv<pads=[2, 0]>(x, w)", "Pad Conv", {"w": (2, 3, 3)}),
+        (IMAGE, "y = Conv<pads=[0, 0, 2, 0]>(x, w)", "Pad Conv", {"w": (2, 3, 1, 1)}),
+        (IMAGE, "y = Conv<pads=[2, 0, 0, 0]>(x, w)", "Conv", {"w": (2, 3, 1, 1)}),
         (SOUND, "y = Conv<pads=[1, 1]>(x, w)", "Conv", {"w": (2, 3, 3)}),
         (
             SOUND,
