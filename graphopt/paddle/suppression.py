@@ -62,6 +62,11 @@ def places_of(b: Emitter, mask: Value) -> Value:
     return b.Transpose(b.NonZero(mask), perm=[1, 0])
 
 
+def true_places(b: Emitter, mask: Value) -> Value:
+    """To gather by. After a Compress, OpenVINO no longer knows the rank."""
+    return b.flat(b.NonZero(b.flat(mask)))
+
+
 def boxes_of(b: Emitter, boxes: Value, picks: Value) -> Value:
     return b.GatherND(boxes, b.Gather(picks, b.ints([0, 2]), axis=1))
 
@@ -147,7 +152,8 @@ def _one_by_one(b: Emitter, boxes: Value, scores: Value, rule: Greedy) -> Value:
     picks, groups = candidates(b, scores, rule.floor)
     own, places = boxes_of(b, boxes, picks), b.count_to(b.size(picks, 0))
     unmeasured = b.full(-math.inf, boxes.dtype, b.size(picks, 0))
-    starts = [b.cut(places, 0, 0), places, unmeasured, b.constant(rule.overlap, boxes.dtype)]
+    # The kept ones start with a placeholder, since OpenVINO fails on an empty start.
+    starts = [b.ints([-1]), places, unmeasured, b.constant(rule.overlap, boxes.dtype)]
     with b.subgraph("suppress") as body:
         for dtype in (dtypes.INT64, dtypes.BOOL):
             value = b.add_input(Type(dtype, ()))
@@ -157,14 +163,14 @@ def _one_by_one(b: Emitter, boxes: Value, scores: Value, rule: Greedy) -> Value:
         )
         classes = b.Gather(groups, waiting)
         leads = b.Greater(classes, b.cut(b.Concat(b.ints([-1]), classes, axis=0), 0, -1))
-        leaders = b.Compress(waiting, leads, axis=0)
+        leaders = b.Gather(waiting, true_places(b, leads))
         leader = b.Gather(leaders, b.Sub(b.CumSum(b.Cast(leads, to=dtypes.INT64), b.ints(0)), 1))
         found = overlap(b, b.Gather(own, waiting), b.Gather(own, leader), rule.pixel)
         if rule.decay < 1:  # a lower bar holds against the boxes kept earlier too
             allowed = b.Where(b.Greater(allowed, 0.5), b.Mul(allowed, rule.decay), allowed)
             found = b.Where(b.Greater(worst, found), worst, found)
-        stays = b.And(b.Not(leads), b.LessOrEqual(found, allowed))
-        waiting, worst = (b.Compress(each, stays, axis=0) for each in (waiting, found))
+        stays = true_places(b, b.And(b.Not(leads), b.LessOrEqual(found, allowed)))
+        waiting, worst = b.Gather(waiting, stays), b.Gather(found, stays)
         kept = b.Concat(kept, leaders, axis=0)
         b.set_outputs([b.Greater(b.Size(waiting), 0), kept, waiting, worst, allowed])
     passes = b.ints(rule.limit) if rule.limit >= 0 else None
@@ -172,4 +178,4 @@ def _one_by_one(b: Emitter, boxes: Value, scores: Value, rule: Greedy) -> Value:
         "Loop", [passes, b.Greater(b.Size(places), 0), *starts], {"body": body}, outputs=4
     )
     kept = b.assume(loop.outputs[0], dtypes.INT64, [None])
-    return b.Gather(picks, best(b, kept, largest=False)[0])
+    return b.Gather(picks, b.cut(best(b, kept, largest=False)[0], 1))

@@ -12,7 +12,7 @@ from graphopt.paddle.bindings import Dense
 from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import Emitter, Size, rank
 from graphopt.paddle.ops.regions import image_offsets
-from graphopt.paddle.suppression import Greedy, best, boxes_of
+from graphopt.paddle.suppression import Greedy, best, boxes_of, true_places
 
 
 def _upright_boxes(op: Call) -> Value:
@@ -42,7 +42,7 @@ def _best_of_each_image(
     values, places = best(b, b.Where(is_own, scores, -math.inf), limit)
     is_real = b.Greater(values, -math.inf)
     counts = b.ReduceSum(b.Cast(is_real, to=dtypes.INT64), axes=[1], keepdims=0)
-    return b.Compress(places, b.flat(is_real)), counts
+    return b.Gather(b.flat(places), true_places(b, is_real)), counts
 
 
 def _detections(b: Emitter, labels: Value, scores: Value, boxes: Value) -> Value:
@@ -152,7 +152,7 @@ def matrix_nms(op: Call, b: Emitter) -> Result:
     boxes = boxes_of(b, _upright_boxes(op), picks)
     decays = _decays(op, b, boxes, groups, b.product(b.sizes(scores, 0, 2)))
     lowered = b.Mul(b.GatherND(scores, picks), decays)
-    stays = b.flat(b.NonZero(b.Greater(lowered, op.number("post_threshold", 0))))
+    stays = true_places(b, b.Greater(lowered, op.number("post_threshold", 0)))
     places, counts = _best_of_each_image(
         b,
         b.Gather(lowered, stays),

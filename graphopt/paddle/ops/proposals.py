@@ -9,7 +9,7 @@ from graphopt.paddle.bindings import Dense
 from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import Emitter
 from graphopt.paddle.ops.regions import image_offsets
-from graphopt.paddle.suppression import Greedy, best, corners
+from graphopt.paddle.suppression import Greedy, best, corners, true_places
 
 _MOST_GROWTH = math.log(1000 / 16)
 
@@ -77,7 +77,7 @@ def distribute(op: Call, b: Emitter) -> Result:
     bounds = b.constant([2.0 ** (level - op.integer("refer_level")) for level in above], size.dtype)
     reached = b.Cast(b.GreaterOrEqual(b.Unsqueeze(size, axes=[1]), bounds), to=dtypes.INT64)
     levels, images = b.ReduceSum(reached, axes=[1], keepdims=0), lod.owners_among_few(b, offsets)
-    rows = [b.flat(b.NonZero(b.Equal(levels, level))) for level in range(len(above) + 1)]
+    rows = [true_places(b, b.Equal(levels, level)) for level in range(len(above) + 1)]
     batch = b.size(lod.ends(b, offsets), 0)
     counts = [lod.tally(b, b.Gather(images, each), batch) for each in rows]
     order = b.Concat(*rows, axis=0)
