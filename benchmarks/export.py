@@ -1,4 +1,4 @@
-"""python export.py REPO encoder|decoder|classifier dynamo|torchscript OUTPUT.onnx"""
+"""python export.py REPO encoder|decoder|classifier OUTPUT.onnx"""
 
 import sys
 
@@ -11,7 +11,7 @@ _TOKENS = {0: "batch", 1: "tokens"}
 
 
 class Flat(torch.nn.Module):
-    """A model behind a function of plain tensors, which is what the exporters take."""
+    """A model behind a function of plain tensors, which is what the exporter takes."""
 
     def __init__(self, model, call):
         super().__init__()
@@ -47,7 +47,7 @@ def decoder(repo, rng):
 
     model = transformers.AutoModelForCausalLM.from_pretrained(repo)
     layers, heads = model.config.num_hidden_layers, model.config.num_attention_heads
-    example = inputs.decoder_step(rng, 0, layers, heads, model.config.hidden_size // heads)
+    example = inputs.decoder_step(rng, 1, layers, heads, model.config.hidden_size // heads)
     cached = [name for name in example if name.startswith("past")]
     axes = {"input_ids": _TOKENS, "attention_mask": {0: "batch", 1: "all"}, "position_ids": _TOKENS}
     axes |= {name: {0: "batch", 2: "past"} for name in cached} | {"logits": _TOKENS}
@@ -55,14 +55,9 @@ def decoder(repo, rng):
     return Flat(model, call), example, axes
 
 
-def main(repo, task, exporter, path):
+def main(repo, task, path):
     prepare = {"encoder": encoder, "decoder": decoder, "classifier": classifier}[task]
     module, example, axes = prepare(repo, np.random.default_rng(0))
-    if exporter == "dynamo":
-        shapes = (tuple(axes[name] for name in example),)
-        settings = {"dynamo": True, "dynamic_shapes": shapes, "external_data": False}
-    else:
-        settings = {"dynamo": False, "dynamic_axes": axes, "opset_version": 17}
     with torch.no_grad():
         torch.onnx.export(
             module.eval(),
@@ -70,7 +65,9 @@ def main(repo, task, exporter, path):
             path,
             input_names=list(example),
             output_names=[name for name in axes if name not in example],
-            **settings,
+            dynamo=True,
+            dynamic_shapes=(tuple(axes[name] for name in example),),
+            external_data=False,
         )
 
 

@@ -6,7 +6,7 @@ _WORDS = (1000, 20000)  # ids of ordinary words in each of the vocabularies
 
 
 def words(rng, size, names=("input_ids", "attention_mask")):
-    batch, length = [(1, 32), (3, 11)][size]
+    batch, length = [(1, 64), (3, 11)][size]
     mask = np.ones((batch, length), np.int64)
     mask[1:, -3:] = 0
     ids = rng.integers(*_WORDS, mask.shape)
@@ -19,7 +19,7 @@ def sentence_pairs(rng, size):
 
 
 def decoder_step(rng, size, layers=6, heads=12, width=64):
-    batch, past, new = [(2, 24, 3), (1, 9, 1)][size]
+    batch, past, new = [(1, 255, 1), (2, 24, 3)][size]
     feeds = {
         "input_ids": rng.integers(*_WORDS, (batch, new)),
         "attention_mask": np.ones((batch, past + new), np.int64),
@@ -59,10 +59,3 @@ def speech(rng, size):
     batch, samples, rate = [(1, 576, 16000), (2, 288, 8000)][size]
     state = np.zeros((2, batch, 128), np.float32)
     return {"input": _tones(rng, batch, samples), "state": state, "sr": np.array(rate)}
-
-
-def phonemes(rng, size):
-    length = [15, 22][size]
-    scales = np.array([0, 1, 0], np.float32)  # no noise, so that results can be compared
-    ids = rng.integers(14, 60, (1, length))
-    return {"input": ids, "input_lengths": np.array([length]), "scales": scales}

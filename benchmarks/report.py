@@ -1,96 +1,188 @@
-"""Turns the measurements into the tables and the chart of docs/benchmarks.md."""
+"""Turns the stored results into the marked sections of the README and docs/benchmarks.md."""
 
-import os
-import platform
-from dataclasses import dataclass
-from importlib.metadata import version
+import re
 from statistics import geometric_mean
 
-START, END = "<!-- results: start -->", "<!-- results: end -->"
-CHART = "benchmarks.svg"
-_PACKAGES = ("graphopt", "onnxsim", "onnxslim", "onnxscript", "onnxruntime")
+from tools import ENTRANTS, FOR_OPENVINO, PEERS, PLAIN, TRANSFORMERS, TUNED, UNVERIFIED
 
+SPEED_CHART, QUALITY_CHART = "benchmarks.svg", "quality_against_speed.svg"
+NOTHING = "n/a"
 
-@dataclass
-class Outcome:
-    """Of one tool on one model. After a fault, the figures of the result are missing."""
-
-    seconds: float
-    peak_mib: float
-    fault: str | None
-    nodes: int = 0
-    bytes: int = 0
-    time: float = 0
-
-
-@dataclass
-class Row:
-    model: str
-    nodes: int
-    bytes: int
-    outcomes: dict[str, Outcome]
-
-
-# The title of each measure, its format, and how to take it. Less is better in each.
-MEASURES = {
-    "Nodes left": ("{:.1%}", lambda row, outcome: outcome.nodes / row.nodes),
-    "Bytes left": ("{:.1%}", lambda row, outcome: outcome.bytes / row.bytes),
-    "Inference time": ("{:.1%}", lambda _, outcome: outcome.time),
-    "Optimizer time": ("{:.2f} s", lambda _, outcome: outcome.seconds),
-    "Optimizer memory": ("{:.0f} MiB", lambda _, outcome: outcome.peak_mib),
+# The title of each measure of an optimizer, its format, and how to take it. Less is better.
+_COSTS = {
+    "Nodes left": ("{:.0%}", lambda row, outcome: outcome["nodes"] / row["nodes"]),
+    "Bytes left": ("{:.0%}", lambda row, outcome: outcome["bytes"] / row["bytes"]),
+    "Optimizer time": ("{:.1f} s", lambda _, outcome: outcome["seconds"]),
+    "Optimizer memory": ("{:.0f} MiB", lambda _, outcome: outcome["peak_mib"]),
 }
+_ALL_TOOLS = (TUNED, FOR_OPENVINO, PLAIN, UNVERIFIED, *PEERS, TRANSFORMERS)
 
 
-def common_rows(rows):
-    """Means are comparable only over the same models."""
-    return [row for row in rows if not any(each.fault for each in row.outcomes.values())]
+def filled(page, results):
+    """The page's text, with each section from `<!-- NAME: start -->` to its end written anew."""
+
+    def section(match):
+        return f"{match[1]}\n\n{_SECTIONS[match[2]](results)}\n\n{match[3]}"
+
+    return re.sub(r"(<!-- (\w+): start -->).*?(<!-- \2: end -->)", section, page, flags=re.DOTALL)
 
 
-def means(rows):
-    """By measure and tool."""
+def timed_in(runtime, rows):
+    return {name: row for name, row in rows.items() if "speedups" in row[runtime]}
+
+
+def mean_speedups(runtime, rows):
+    """By tool, for those that ran on all these models. After a fault one keeps the original."""
+    rows = timed_in(runtime, rows).values()
+
+    def mean(tool):
+        speedups = [_speedup(runtime, row, tool) for row in rows]
+        return geometric_mean(1 if isinstance(each, str) else each for each in speedups)
+
     return {
-        title: {
-            tool: geometric_mean(take(row, row.outcomes[tool]) for row in rows)
-            for tool in rows[0].outcomes
-        }
-        for title, (_, take) in MEASURES.items()
+        tool: mean(tool)
+        for tool in ENTRANTS[runtime]
+        if rows and all(tool in row["tools"] for row in rows)
     }
 
 
-def markdown(rows):
-    versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
-    machine = f"{os.cpu_count()} cores ({platform.system()}, {platform.machine()})"
-    parts = [f"Measured on {machine} with Python {platform.python_version()}, {versions}."]
-    if common := common_rows(rows):
-        parts += [
-            f"![The geometric means below, as bars]({CHART})",
-            f"Geometric means over the {len(common)} models that every tool got right:",
-            _summary(rows, means(common)),
+def groups(rows):
+    """The sets of models that have a mean speed-up: a title, the runtime and the models."""
+    transformers = {name: row for name, row in rows.items() if row["transformer"]}
+    for runtime, title, noun, chosen in (
+        ("onnxruntime", "onnxruntime", "model", rows),
+        ("onnxruntime", "onnxruntime", "transformer", transformers),
+        ("openvino", "OpenVINO", "model", rows),
+    ):
+        if timed := timed_in(runtime, chosen):
+            yield f"{title}, {len(timed)} {noun}{'s' * (len(timed) > 1)}", runtime, timed
+
+
+def _speedup(runtime, row, tool):
+    """A number, or the reason why there is none."""
+    if tool not in row["tools"]:
+        return NOTHING
+    return row["tools"][tool]["fault"] or row[runtime]["speedups"][tool]
+
+
+def _headline(results):
+    rows = results["exact"]
+    means = {f"Speed-up in {title}": mean_speedups(*group) for title, *group in groups(rows)}
+    costs = [title for title in _COSTS if title != "Bytes left"]
+    lines = [
+        [
+            f"`{tool}`",
+            *(_times(each.get(tool, NOTHING)) for each in means.values()),
+            *(_mean_cost(title, rows, tool) for title in costs),
         ]
-    parts += ["### Nodes", _by_model(rows, lambda _, each: each.nodes, lambda row: row.nodes)]
-    parts += ["### Bytes", _by_model(rows, lambda _, each: each.bytes, lambda row: row.bytes)]
-    for title, (form, take) in list(MEASURES.items())[2:]:
-        parts += [f"### {title}", _by_model(rows, take, form=form)]
+        for tool in _ALL_TOOLS
+        if tool != UNVERIFIED
+    ]
+    return _table(["Tool", *means, *costs], lines)
+
+
+def _mean_cost(title, rows, tool):
+    form, take = _COSTS[title]
+    outcomes = [(row, row["tools"].get(tool)) for row in rows.values()]
+    if not outcomes or not all(outcome for _, outcome in outcomes):
+        return NOTHING
+    # What a tool failed to write has the original's nodes and bytes.
+    return form.format(geometric_mean(take(row, row | outcome) for row, outcome in outcomes))
+
+
+def _speedups(runtime, results):
+    rows, tools = results["exact"], ENTRANTS[runtime]
+    lines = []
+    for name, row in rows.items():
+        if fault := row[runtime].get("fault"):
+            lines.append([name, fault, *[NOTHING] * len(tools)])
+        else:
+            speedups = [_times(_speedup(runtime, row, tool)) for tool in tools]
+            lines.append([name, _milliseconds(row[runtime]["seconds"]), *speedups])
+    means = mean_speedups(runtime, rows)
+    lines.append(["**Geometric mean**", "", *(_times(means.get(tool, NOTHING)) for tool in tools)])
+    return _table(["Model", "Original", *(f"`{tool}`" for tool in tools)], lines)
+
+
+def _costs(results):
+    rows, parts = results["exact"], []
+    for title, (form, take) in _COSTS.items():
+        lines = [
+            [name, *(_cost(form, take, row, tool) for tool in _ALL_TOOLS)]
+            for name, row in rows.items()
+        ]
+        lines.append(["**Geometric mean**", *(_mean_cost(title, rows, t) for t in _ALL_TOOLS)])
+        parts += [f"### {title}", _table(["Model", *(f"`{tool}`" for tool in _ALL_TOOLS)], lines)]
     return "\n\n".join(parts)
 
 
-def _summary(rows, averages):
-    lines = []
-    for tool in rows[0].outcomes:
-        right = sum(not row.outcomes[tool].fault for row in rows)
-        figures = [form.format(averages[title][tool]) for title, (form, _) in MEASURES.items()]
-        lines.append([f"`{tool}`", f"{right} of {len(rows)}", *figures])
-    return _table(["Tool", "Right", *MEASURES], lines)
+def _cost(form, take, row, tool):
+    outcome = row["tools"].get(tool, {"fault": NOTHING})
+    return outcome["fault"] or form.format(take(row, outcome))
 
 
-def _by_model(rows, take, original=None, form="{:,}"):
+def _int8(results):
+    """Each floor of graphopt beside the fastest stock recipe that keeps it."""
     lines = []
-    for row in rows:
-        before = [form.format(original(row))] if original else []
-        after = [each.fault or form.format(take(row, each)) for each in row.outcomes.values()]
-        lines.append([row.model, *before, *after])
-    tools = [f"`{tool}`" for tool in rows[0].outcomes]
-    return _table(["Model", *(["Original"] if original else []), *tools], lines)
+    for name, row in results["quantized"].items():
+        stock = {way: each for way, each in row["results"].items() if "floor" not in each}
+        for ours in (each for each in row["results"].values() if "floor" in each):
+            keeping = [way for way, each in stock.items() if each["quality"] >= ours["floor"]]
+            best = max(keeping, key=lambda way: stock[way]["speedup"], default=None)
+            rival = f"{_point(stock[best])} ({best})" if best else "none keeps it"
+            lines.append([name, f"`{row['measure']}:{ours['floor']}`", _point(ours), rival])
+    head = ["Model", "Floor", "`graphopt --dtype int8`", "The fastest stock recipe above the floor"]
+    return _table(head, lines)
+
+
+def _point(result):
+    return result.get("fault") or f"{_times(result['speedup'])} at {result['quality']:.4f}"
+
+
+def _quantized(results):
+    parts = []
+    for name, row in results["quantized"].items():
+        lines = []
+        for way, each in row["results"].items():
+            if each.get("fault"):
+                lines.append([f"`graphopt {way}`", each["fault"], "", "", ""])
+                continue
+            ours = "floor" in each
+            cost = f"{each['seconds']:.0f} s, {each['peak_mib']:.0f} MiB" if ours else NOTHING
+            size = f"{each['bytes'] / row['bytes']:.0%}"
+            label = f"`graphopt {way}`" if ours else f"stock {way}"
+            lines.append([label, _times(each["speedup"]), f"{each['quality']:.4f}", size, cost])
+        parts += [
+            f"**{name}** takes {_milliseconds(row['seconds'])} in float32. "
+            f"Quality is `{row['measure']}`, over {row['test_sets']} input sets.",
+            _table(
+                ["Quantizer", "Speed-up", "Quality", "Bytes left", "Its time and memory"], lines
+            ),
+        ]
+    return "\n\n".join(parts) or "No model was quantized in this run."
+
+
+def _models(results):
+    lines = []
+    for name, row in results["exact"].items():
+        first = next(iter(row["shapes"].items()))
+        lines.append([name, f"{row['nodes']:,}", f"{row['bytes']:,}", "`{}` {}".format(*first)])
+    return _table(["Model", "Nodes", "Bytes", "First input, as timed"], lines)
+
+
+def _machine(results):
+    machine = results["machine"]
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    hardware = f"{machine['processor']}, {machine['cores']} cores, {machine['system']}"
+    return f"- **Hardware:** {hardware}.\n- **Versions:** {versions}."
+
+
+def _times(speedup):
+    return speedup if isinstance(speedup, str) else f"{speedup:.2f}x"
+
+
+def _milliseconds(seconds):
+    return f"{1000 * seconds:.3g} ms"
 
 
 def _table(head, lines):
@@ -98,29 +190,13 @@ def _table(head, lines):
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, rule, *lines))
 
 
-def write_section(page, text):
-    before, _, rest = page.read_text(encoding="utf-8").partition(START)
-    after = rest.partition(END)[2]
-    page.write_text(f"{before}{START}\n\n{text}\n\n{END}{after}", encoding="utf-8")
-
-
-def write_chart(path, averages):
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    titles = [title for title in MEASURES if title != "Bytes left"]
-    figure = Figure(figsize=(12, 2.9), layout="constrained")
-    panels = figure.subplots(1, len(titles), sharey=True)
-    for title, panel in zip(titles, panels, strict=True):
-        tools, values = list(averages[title]), list(averages[title].values())
-        colors = ["#1f6feb" if tool.startswith("graphopt") else "#a8b1bb" for tool in tools]
-        labels = [MEASURES[title][0].format(value) for value in values]
-        panel.bar_label(panel.barh(tools, values, color=colors), labels, padding=3)
-        panel.set(xlim=(0, 1.35 * max(values)), xticks=[])
-        panel.set_title(title, loc="left")
-        panel.tick_params(left=False)
-        panel.spines[["top", "right", "bottom"]].set_visible(False)
-    panels[0].invert_yaxis()
-    figure.supxlabel("Geometric means; shorter is better", fontsize="medium")
-    with rc_context({"svg.hashsalt": "graphopt"}):
-        figure.savefig(path, metadata={"Date": None})
+_SECTIONS = {
+    "headline": _headline,
+    "onnxruntime": lambda results: _speedups("onnxruntime", results),
+    "openvino": lambda results: _speedups("openvino", results),
+    "int8": _int8,
+    "quantized": _quantized,
+    "costs": _costs,
+    "models": _models,
+    "machine": _machine,
+}

@@ -1,64 +1,94 @@
 """Runs graphopt and its peers on published models, and writes the results into the docs."""
 
 import argparse
-import hashlib
+import json
+import os
+import platform
+import re
 import tempfile
+import time
+from importlib.metadata import version
 from pathlib import Path
 
+import charts
+import exact
+import quantized
 import report
-from judging import Judge, count_nodes
 from models import MODELS
-from tools import TOOLS, run_tool
+
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / "benchmarks" / "results.json"
+FORMAT_VERSION = 1
+BENCHMARKS = {"exact": (exact, MODELS), "quantized": (quantized, quantized.TASKS)}
+_PACKAGES = ("graphopt", "onnxruntime", "openvino", "onnx", "onnxsim", "onnxslim", "onnxscript")
 
 
-def measure(model, source):
-    judge, verdicts = Judge(model, source), {}
-    row = report.Row(model.name, count_nodes(source), source.stat().st_size, {})
-    for tool in TOOLS:
+def describe_machine():
+    processor, cpuinfo = platform.processor(), Path("/proc/cpuinfo")
+    facts = cpuinfo.read_text() if cpuinfo.exists() else ""
+    if name := re.search(r"model name\s*: (.*)", facts):
+        extensions = [
+            x for x in ("avx2", "avx512f", "avx_vnni", "avx512_vnni") if x in facts.split()
+        ]
+        processor = f"{name[1]} (of AVX2, AVX-512 and VNNI it has: {', '.join(extensions)})"
+    versions = {"Python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    system = f"{platform.system()} on {platform.machine()}"
+    return {"processor": processor, "cores": os.cpu_count(), "system": system, "versions": versions}
+
+
+def write_pages(results):
+    for page in (ROOT / "README.md", ROOT / "docs" / "benchmarks.md"):
+        text = report.filled(page.read_text(encoding="utf-8"), results)
+        page.write_text(text, encoding="utf-8")
+    charts.draw_speedups(ROOT / "docs" / report.SPEED_CHART, results["exact"])
+    charts.draw_quality(ROOT / "docs" / report.QUALITY_CHART, results["quantized"])
+    print("wrote README.md and docs/benchmarks.md")
+
+
+def measure(jobs, results):
+    """Stores the results after each model, so that a run can go on where it stopped."""
+    for number, (kind, name) in enumerate(jobs, 1):
+        if name in results[kind]:
+            continue
+        print(f"[{number}/{len(jobs)}] {name}, {kind}", flush=True)
+        start = time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
-            result = Path(folder, "result.onnx")
-            figures = run_tool(tool, source, result)
-            if not figures["fault"]:
-                with result.open("rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").digest()
-                if digest not in verdicts:  # the same bytes get the same figures
-                    verdicts[digest] = judge.verdict(result)
-                size = sum(path.stat().st_size for path in Path(folder).iterdir())
-                figures |= verdicts[digest] | {"bytes": size}
-        outcome = row.outcomes[tool] = report.Outcome(**figures)
-        gist = outcome.fault or f"{outcome.nodes} of {row.nodes} nodes"
-        print(f"{model.name}: {tool}: {gist}, {outcome.seconds:.1f} s", flush=True)
-    return row
+            results[kind][name] = BENCHMARKS[kind][0].measure(MODELS[name], Path(folder))
+        partial = RESULTS.with_suffix(".partial")
+        partial.write_text(json.dumps(results, indent=1) + "\n")
+        partial.replace(RESULTS)
+        print(f"  {time.monotonic() - start:.0f} s in all", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--models",
-        type=Path,
-        default=Path.home() / ".cache" / "graphopt-models",
-        metavar="DIR",
-        help="holds <name>.onnx; what is missing is fetched (default: ~/.cache/graphopt-models)",
-    )
-    names = [model.name for model in MODELS]
-    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
-    parser.add_argument(
-        "--page",
-        type=Path,
-        default=Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md",
-        help="the page whose marked section is replaced; the chart goes beside it",
-    )
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS, metavar="MODEL")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--prepare", action="store_true", help="fill the cache, and measure nothing")
+    mode("--resume", action="store_true", help=f"measure what {RESULTS.name} lacks")
+    mode("--pages", action="store_true", help=f"write the pages from {RESULTS.name}")
     arguments = parser.parse_args()
-    page = arguments.page
-    text = page.read_text(encoding="utf-8") if page.is_file() else ""
-    if report.END not in text.partition(report.START)[2]:
-        parser.error(f"{page} has no section from {report.START} to {report.END}")
-    sources = {m: m.fetch(arguments.models) for m in MODELS if m.name in arguments.only}
-    rows = [measure(model, source) for model, source in sources.items()]
-    report.write_section(page, report.markdown(rows))
-    if common := report.common_rows(rows):
-        report.write_chart(page.with_name(report.CHART), report.means(common))
-    print(f"wrote {page}")
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+    if not arguments.pages:
+        jobs = [
+            (kind, name)
+            for kind, (_, names) in BENCHMARKS.items()
+            for name in names
+            if name in arguments.only
+        ]
+        for kind, name in jobs:
+            BENCHMARKS[kind][0].prepare(MODELS[name])
+        if arguments.prepare:
+            return
+        machine = describe_machine()
+        results = {"format_version": FORMAT_VERSION, "machine": machine}
+        results |= {kind: {} for kind in BENCHMARKS}
+        if arguments.resume:
+            results = json.loads(RESULTS.read_text())
+            if results["machine"] != machine:
+                parser.error(f"{RESULTS} is from another machine or other versions")
+        measure(jobs, results)
+    write_pages(json.loads(RESULTS.read_text()))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
-"""The optimizers, each as a whole process with its default settings."""
+"""The optimizers, each as a whole process."""
 
 import json
 import subprocess
 import sys
 from pathlib import Path
 
-TIME_LIMIT = 90
+TIME_LIMIT = 180
 
 _ONNXSCRIPT = """
 import sys, onnx_ir, onnxscript.optimizer
@@ -13,16 +13,34 @@ model = onnx_ir.load(sys.argv[1])
 onnxscript.optimizer.optimize(model)
 onnx_ir.save(model, sys.argv[2])
 """
-_ONNXRUNTIME = """
+_BASIC = """
 import sys, onnxruntime
 options = onnxruntime.SessionOptions()
 options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
 options.optimized_model_filepath = sys.argv[2]
-onnxruntime.InferenceSession(sys.argv[1], options, providers=["CPUExecutionProvider"])
+onnxruntime.InferenceSession(sys.argv[1], options, ["CPUExecutionProvider"], disabled_optimizers={})
+"""
+# The two steps that it takes by default. Left to take the first itself, it would load torch too.
+_TRANSFORMERS = """{}
+from onnxruntime.transformers.optimizer import optimize_model
+optimize_model(sys.argv[2], *{}, opt_level=0).save_model_to_file(sys.argv[2])
 """
 
+PLAIN, UNVERIFIED = "graphopt", "graphopt --no-verify"
+TUNED, FOR_OPENVINO = "graphopt --target onnxruntime --tune", "graphopt --target openvino"
+PEERS = ("onnxsim", "onnxslim", "onnxscript", "onnxruntime basic")
+TRANSFORMERS = "onnxruntime transformers"
 
-def _graphopt(*flags):
+# Whose results are timed in each runtime.
+ENTRANTS = {
+    "onnxruntime": (TUNED, PLAIN, *PEERS, TRANSFORMERS),
+    "openvino": (FOR_OPENVINO, PLAIN, *PEERS),
+}
+
+
+def graphopt(name, *more_flags):
+    """A command, as a function of the model's path and the result's."""
+    flags = [*name.split()[1:], *more_flags]
     return lambda source, result: ["-m", "graphopt", "optimize", source, "-o", result, *flags]
 
 
@@ -30,19 +48,24 @@ def _peer(*arguments):
     return lambda source, result: [*arguments, source, result]
 
 
-TOOLS = {
-    "graphopt": _graphopt(),
-    "graphopt --no-verify": _graphopt("--no-verify"),
-    "graphopt --no-verify --opset 23": _graphopt("--no-verify", "--opset", "23"),
-    "onnxsim": _peer("-m", "onnxsim"),
-    "onnxslim": _peer("-m", "onnxslim"),
-    "onnxscript": _peer("-c", _ONNXSCRIPT),
-    "onnxruntime basic": _peer("-c", _ONNXRUNTIME),
-}
+def commands(model, timed_inputs):
+    """By name, for the tools that are meant for this model."""
+    tools = {name: graphopt(name) for name in (PLAIN, UNVERIFIED, FOR_OPENVINO)}
+    tools |= {
+        TUNED: graphopt(TUNED, "--inputs", timed_inputs),
+        "onnxsim": _peer("-m", "onnxsim"),
+        "onnxslim": _peer("-m", "onnxslim"),
+        "onnxscript": _peer("-c", _ONNXSCRIPT),
+        "onnxruntime basic": _peer("-c", _BASIC.format([])),
+    }
+    if model.transformer:
+        script = _TRANSFORMERS.format(_BASIC.format(["ConstantSharing"]), model.transformer)
+        tools[TRANSFORMERS] = _peer("-c", script)
+    return tools
 
 
-def run_tool(name, source, result):
+def run_tool(command, source, result):
     """Its `seconds`, its `peak_mib`, and a `fault` or None."""
     stopwatch = [sys.executable, Path(__file__).with_name("stopwatch.py"), str(TIME_LIMIT)]
-    command = [*stopwatch, sys.executable, *TOOLS[name](source, result)]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    timed = [*stopwatch, sys.executable, *command(source, result)]
+    return json.loads(subprocess.run(timed, stdout=subprocess.PIPE, check=True).stdout)
