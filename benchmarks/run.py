@@ -45,8 +45,15 @@ def write_pages(results):
     print("wrote README.md and docs/benchmarks.md")
 
 
+def store(results):
+    partial = RESULTS.with_suffix(".partial")
+    partial.write_text(json.dumps(results, indent=1) + "\n")
+    partial.replace(RESULTS)
+
+
 def measure(jobs, results):
     """Stores the results after each model, so that a run can go on where it stopped."""
+    store(results)  # or else --resume could go on with an earlier run
     for number, (kind, name) in enumerate(jobs, 1):
         if name in results[kind]:
             continue
@@ -54,9 +61,7 @@ def measure(jobs, results):
         start = time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
             results[kind][name] = BENCHMARKS[kind][0].measure(MODELS[name], Path(folder))
-        partial = RESULTS.with_suffix(".partial")
-        partial.write_text(json.dumps(results, indent=1) + "\n")
-        partial.replace(RESULTS)
+        store(results)
         print(f"  {time.monotonic() - start:.0f} s in all", flush=True)
 
 
