@@ -25,7 +25,7 @@ def lowest_height(
     """
     bad, good, trials = above, ladder.top, 0
     cheap = (h for h, cost in enumerate(ladder.costs) if cost <= ladder.costs[0] * (1 + _FIRST_TRY))
-    height = max(cheap) if above < 0 else ladder.first_within(ladder.harms[above] * 0.7)
+    height = max(cheap, default=0) if above < 0 else ladder.first_within(ladder.harms[above] * 0.7)
     while not _is_settled(ladder, bad, good) and (trials < _MOST_TRIALS or good == ladder.top):
         if time.monotonic() > deadline:
             return good, True
