@@ -69,3 +69,16 @@ def fix_expand_target(node: Node, build: Builder) -> Value | None:
     pairs = zip(padded(source, len(shape)), shape, strict=True)
     target = dims.static(1 if old == new else new for old, new in pairs)
     return None if target is None else build.like(node, [node.inputs[0], build.ints(target)]).output
+
+
+@rule("Expand")
+def expand_to_nothing(node: Node, build: Builder) -> Value | None:
+    """Expand(x, [0, 1]) -> Slice(x). onnxruntime drops an Expand that makes no axis longer."""
+    source, target = node.inputs[0].shape, dims.static(items(node.inputs[1]))
+    if source is None or not target or len(target) > len(source) or 0 not in target:
+        return None
+    pairs = list(enumerate(target, len(source) - len(target)))
+    if any(size > 1 and size != source[axis] for axis, size in pairs):
+        return None
+    axes = [axis for axis, size in pairs if size == 0]
+    return build.Slice(node.inputs[0], starts=[0] * len(axes), ends=[0] * len(axes), axes=axes)

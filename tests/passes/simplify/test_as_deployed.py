@@ -54,3 +54,13 @@ def test_a_target_is_folded_where_no_size_beside_it_is_empty():
     body = "s = Shape(z) f = Gather(s, [0]) k = Gather(s, [1]) t = Concat<axis=0>([0], f, k)"
     result = optimized(untyped_sketch("float[3,M] x, float[4,K] z", body + " y = Reshape(x, t)"))
     assert_text(result, "y = Reshape(x, [3, 4, -1])")
+
+
+@cases(
+    ("float[1,N] x", "e = Expand(x, [0,1]) y = Tanh(e)", "y = Tanh(Slice(x, [0], [0], [0]))"),
+    ("float[3,1] x", "y = Expand(x, [0])", "y = Slice(x, [0], [0], [1])"),
+    ("float[1,1] x", "y = Expand(x, [0,3])"),
+    ("float[3] x", "y = Expand(x, [0,1])"),
+)
+def test_an_expand_that_only_empties_is_a_slice(case):
+    check_case(*case)
