@@ -9,6 +9,7 @@ from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.passes.opset import pooling
+from graphopt.passes.opset.layout import without_allowzero
 from graphopt.passes.opset.steps import (
     Steps,
     Unconvertible,
@@ -125,7 +126,11 @@ def softmax_of_one_axis(node: Node, build: Builder) -> Node | Value | None:
     if is_last_that_counts(data, axis):
         return None if "axis" in node.attrs else build.like(node, axis=axis)
     rows = build.like(node, [build.Flatten(data, axis=axis)], axis=-1)
-    return shaped_like(build, rows.output, data)
+    result = shaped_like(build, rows.output, data)
+    computed = result.made_by("Reshape")
+    if build.opset >= 14 or computed is None or computed.inputs[1].tensor is not None:
+        return result
+    return without_allowzero(build.like(computed, allowzero=1), build)
 
 
 @STEPS.at(13, "Resize")

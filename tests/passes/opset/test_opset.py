@@ -125,6 +125,15 @@ def test_a_type_is_refused_below_its_kernel_in_a_function():
         optimized(model, opset=17)
 
 
+@pytest.mark.parametrize("target", [13, 14])
+@pytest.mark.parametrize("declared", ["N,2,M,K", "N,2,3,K"])
+def test_a_softmax_of_several_axes_still_takes_empty_ones(declared, target):
+    model = sketch(f"float[{declared}] x", "y = Softmax<axis=2>(x)", opset=11)
+    shapes = [(2, 2, 3, 4), (2, 2, 3, 0), (0, 2, 3, 0), (0, 2, 3, 4)]
+    shapes += [(2, 2, 0, 0), (2, 2, 0, 4)] * ("M" in declared)
+    converted(model, target, [{"x": np.ones(shape, np.float32)} for shape in shapes], passes=None)
+
+
 def test_it_goes_on_once_the_operator_without_a_kernel_is_gone():
     model = sketch("double[N] x", "r = LeakyRelu(x) y = Shape(r)", opset=17)
     result = optimize(model, opset=23, verify=False)
