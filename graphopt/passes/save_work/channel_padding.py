@@ -49,7 +49,15 @@ def _region_from(convolution: Node, build: Builder, multiple: int) -> "_Region |
     region = _Region(convolution, count, count + -count % multiple)
     users = [n for n in (*region.carriers, *region.readers) if n.op == "Conv"]
     first = min(users, key=lambda n: (n.position, n.output.name), default=None)
-    return region if first is convolution else None
+    if first is not convolution or any(_may_pool_to_nothing(n, build) for n in region.carriers):
+        return None
+    return region
+
+
+def _may_pool_to_nothing(node: Node, build: Builder) -> bool:
+    """On an image smaller than its window. A pool in blocks then crashes."""
+    sizes = (node.output.shape or ())[2:]
+    return node.op in WINDOW_POOLS and not all(map(build.analysis.is_positive, sizes))
 
 
 class _Region:

@@ -14,6 +14,7 @@ from graphopt.analysis.contest_time import both_times
 from graphopt.analysis.rounding import rounding_matters
 from graphopt.analysis.sizes import usual_sizes
 from graphopt.analysis.time import Estimate
+from graphopt.ir import dims
 from graphopt.ir.builder import Builder
 from graphopt.ir.contest import Contest
 from graphopt.ir.graph import Node, Value
@@ -76,7 +77,7 @@ def _in_parts(
     x: Value, weight: Array, windows: Sequence[Window], counts: Sequence[int], build: Builder
 ) -> Value:
     parts = [w._replace(taps=w.taps // count) for w, count in zip(windows, counts, strict=True)]
-    wide = _convolved(x, _stacked(weight, counts), parts, build)
+    wide = _convolved(x, _stacked(weight, counts), parts, _is_filled(x, windows), build)
     channels = len(weight) * math.prod(counts)
     for axis, (window, count) in enumerate(zip(windows, counts, strict=True), 2):
         reach = window.taps * window.dilation
@@ -113,9 +114,20 @@ def _stacked(weight: Array, counts: Sequence[int]) -> Array:
     return np.concatenate(parts)
 
 
-def _convolved(x: Value, weight: Array, windows: Sequence[Window], build: Builder) -> Value:
+def _is_filled(x: Value, windows: Sequence[Window]) -> bool:
+    """Whether no axis is empty, on each input that a Conv with these windows takes."""
+    return all(
+        dims.positive(size) or w.before + w.after <= (w.taps - 1) * w.dilation
+        for size, w in zip((x.shape or ())[2:], windows, strict=True)
+    )
+
+
+def _convolved(
+    x: Value, weight: Array, windows: Sequence[Window], is_filled: bool, build: Builder
+) -> Value:
     """Without padding, a Conv of single taps is a plain product. So that one is padded after."""
-    if not is_padded(windows) or any(window.taps > 1 or window.stride > 1 for window in windows):
+    is_product = all(window.taps == window.stride == 1 for window in windows)
+    if not (is_padded(windows) and is_product and is_filled):
         return build.Conv(x, weight, **attributes_of(windows))
     before, after = [w.before for w in windows], [w.after for w in windows]
     return build.Pad(build.Conv(x, weight), pads=[0, 0, *before, 0, 0, *after])

@@ -15,6 +15,7 @@ from tests.harness import (
     optimized,
     sketch,
 )
+from tests.passes.save_work.convolution_checks import with_offer_taken
 
 TARGET = {"target": "onnxruntime"}
 IMAGE, OPEN = "float[N,16,24,24] x", "float[N,16,H,W] x"
@@ -262,3 +263,10 @@ def test_shapes_that_may_broadcast_are_not_declared():
         f"{OPEN}, float[N,16,1,W] z", "a = Conv(x, u) c = Conv(z, u) y = Add(a, c)", **SQUARE
     )
     assert not optimized(model, **TARGET).graph.value_info
+
+
+@pytest.mark.parametrize(("height", "padded"), [(4, True), (1, False), ("H", False)])
+def test_a_pool_whose_result_may_be_empty_stays_out_of_blocks(height, padded):
+    body = "c = Conv(x, w) y = AveragePool<kernel_shape=[2,2]>(c) z = Conv(c, u)"
+    model = sketch(f"float[1,8,{height},4] x", body, "y, z", w=(6, 8, 1, 1), u=(8, 6, 1, 1))
+    assert ("Slice" in ops(with_offer_taken(model, "pad_pooled_channels"))) == padded

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.harness import cases, check_case, ops, optimized, sketch
+from tests.harness import assert_equivalent, cases, check_case, ops, optimized, sketch
 from tests.passes.save_work.convolution_checks import assert_same_as_deployed, with_offer_taken
 
 LONG = "float[N,32,2000] x"
@@ -44,6 +44,14 @@ def test_parts_give_the_same_numbers(x, attributes, weight):
     result = with_offer_taken(model, "split_kernel")
     assert "Sum" in ops(result)
     assert_same_as_deployed(model, result)
+
+
+@pytest.mark.parametrize(("pads", "padded_after"), [([1, 1], True), ([2, 1], False)])
+def test_padding_stays_in_a_convolution_that_takes_an_empty_sequence(pads, padded_after):
+    model = sketch("float[N,32,L] x", f"y = Conv<pads={pads}>(x, w)", w=(1, 32, 3))
+    result = with_offer_taken(model, "split_kernel")
+    assert "Sum" in ops(result) and ("Pad" in ops(result)) == padded_after
+    assert_equivalent(model, result, [{"x": np.ones((1, 32, int(padded_after)), np.float32)}])
 
 
 def test_many_parts_dont_outgrow_a_small_file():
