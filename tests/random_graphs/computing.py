@@ -144,7 +144,7 @@ def _surroundings(g, y):
     return affine(g, y) if g.chance(75) else y
 
 
-def _window(g, count):
+def window(g, count):
     return {
         "strides": [g.between(1, 2) for _ in range(count)] if g.chance(30) else None,
         **g.choice(
@@ -171,7 +171,7 @@ def convolution(g, x=None):
     shape = [channels, filters // groups] if transposed else [filters, channels // groups]
     bias = g.weight([filters]) if g.chance(60) else None
     op, weight = "ConvTranspose" if transposed else "Conv", g.weight(shape + kernel)
-    _surroundings(g, g.op(op, x, weight, bias, group=groups, **_window(g, space)))
+    _surroundings(g, g.op(op, x, weight, bias, group=groups, **window(g, space)))
 
 
 def pool(g):
@@ -182,7 +182,7 @@ def pool(g):
         x,
         kernel_shape=kernel,
         ceil_mode=ceil,
-        **_window(g, 2),
+        **window(g, 2),
     )
     if g.chance(40):
         scales = g.constant([1, 1, g.choice([2, 0.5, 1.5]), 2], np.float32)

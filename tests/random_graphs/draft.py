@@ -40,6 +40,7 @@ _ROUNDING = {
     *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "HardSigmoid"),
     *(
         "LeakyRelu",
+        "PRelu",
         "Cos",
         "Sin",
         "CumSum",

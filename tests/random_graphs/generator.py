@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 from onnx import helper
 
-from tests.random_graphs import attention, computing, edges, moving
+from tests.random_graphs import attention, computing, edges, moving, work
 from tests.random_graphs.draft import BOOL, FEEDS, Draft, Rejected
 
 _FLAT = [*moving.MOTIFS, *computing.MOTIFS, *attention.MOTIFS, *edges.MOTIFS]
@@ -15,9 +15,14 @@ _OPSETS = [11, 12, 13, 13, 14, 16, 17, 18, 19, 20, 21, 22, 23, 23, 23, 24, 25, 2
 def random_model(rng):
     """A model, its feeds, the options to optimize it with, and whether its weights lie apart."""
     g = Draft(rng)
-    _grow(g, g.between(1, 4), [*_FLAT, branch, branch, branch, loop, scan, function])
+    options = {"target": "onnxruntime"} if g.chance(20) else {}
+    motifs = [*_FLAT, branch, branch, branch, loop, scan, function]
+    if options:
+        _grow(g, 1, [*work.MOTIFS, attention.attention])
+    _grow(g, g.between(0, 2) if options else g.between(1, 4), [*motifs, *work.MOTIFS])
     model, feeds = g.finish()
-    options = {"opset": g.choice([g.opset, *_OPSETS])} if g.chance(40) else {}
+    if g.chance(15 if options else 45):
+        options["opset"] = g.choice([g.opset, *_OPSETS])
     return model, feeds, options, g.chance(25)
 
 

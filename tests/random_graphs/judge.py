@@ -9,14 +9,27 @@ import onnxruntime as ort
 
 from graphopt.errors import GraphoptError
 from graphopt.io import write_model
+from graphopt.ir.contest import Referee
 from graphopt.ir.log import Log
+from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
 from graphopt.pipeline.running import transform
 from graphopt.sources import read_model
-from tests.harness import optimized, session
-from tests.random_graphs.draft import UNEQUAL
+from tests.harness import ops, optimized, session
+from tests.random_graphs.draft import NOT_FINITE, UNEQUAL
 
-_MAY_REFUSE = {"Attention", "RotaryEmbedding", "If", "Loop"}  # under --opset
+_MAY_REFUSE = {"Attention", "RotaryEmbedding", "If", "Loop"}  # under --opset or --target
+_MOST_OFFERS = 12  # some offers undo others
+
+
+class _Eager(Referee):
+    """Takes the offers that the estimate would turn down for tensors as small as these."""
+
+    taken = 0
+
+    def prefers_new(self, contest):
+        self.taken += 1
+        return self.taken <= _MOST_OFFERS
 
 
 def check_model(model, feeds, options, apart=False):
@@ -38,9 +51,11 @@ def check_model(model, feeds, options, apart=False):
             return check_model(model, feeds, {}, apart)
         result = onnx.load(target)
         _require_valid(result)
-        lenient = bool(options) and any(node.op_type in _MAY_REFUSE for node in result.graph.node)
+        lenient = _may_refuse(result, options)
         _require_same(wanted, session(str(target)), feeds, lenient)
-        _require_same_as_deployed(wanted, model, target, feeds, lenient)
+        _require_same_as_deployed(
+            wanted, model, target, feeds, lenient, _has_blocks(result, options)
+        )
     kept = [name for name in _interior(model) if name in _interior(result)]
     if kept and wanted[0]:
         inner = _outcomes(_exposing(model, kept), feeds[:1])
@@ -48,8 +63,28 @@ def check_model(model, feeds, options, apart=False):
     again = Log()
     assert optimized(result, again, **options) == result or apart
     assert not again.edits, [edit.rule for edit in again.edits]
-    assert result.ByteSize() <= 1.02 * model.ByteSize() + 4096
+    assert result.ByteSize() <= (1.1 if "target" in options else 1.02) * model.ByteSize() + 4096
+    if "target" in options:
+        _check_offers(wanted, model, feeds, options, log)
     return log
+
+
+def _check_offers(wanted, model, feeds, options, log):
+    loaded = read_model(model)
+    transform(loaded, Options(**options), log, referee=_Eager())
+    result = model_to_proto(loaded)
+    _require_valid(result)
+    lenient = _may_refuse(result, options)
+    _require_same(wanted, session(result), feeds, lenient)
+    _require_same_as_deployed(wanted, model, result, feeds, lenient, _has_blocks(result, options))
+
+
+def _has_blocks(result, options):
+    return "target" in options and "Conv" in ops(result)
+
+
+def _may_refuse(result, options):
+    return bool(options) and any(node.op_type in _MAY_REFUSE for node in result.graph.node)
 
 
 def _optimize_file(source, target, options):
@@ -68,9 +103,11 @@ def _deployed(model):
     return ort.InferenceSession(source, options, disabled_optimizers=["MatMulScaleFusion"])
 
 
-def _require_same_as_deployed(wanted, original, target, feeds, lenient):
+def _require_same_as_deployed(wanted, original, target, feeds, lenient, in_blocks):
     """A feed counts unless the runtime's rewrites spoil the original too."""
     wanted = wanted[:UNEQUAL]  # the contract leaves out unequal sizes of one name
+    if in_blocks and any(np.isinf(array).any() for array in feeds[NOT_FINITE].values()):
+        wanted[NOT_FINITE] = {}  # and what the kernels for blocks of channels make of an infinity
     try:
         _require_same(wanted, _deployed(target), feeds, lenient)
     except Exception:  # onnxruntime's errors have no other common base
