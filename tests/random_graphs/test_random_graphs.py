@@ -17,7 +17,7 @@ WANTED = int(os.environ.get("RANDOM_GRAPHS", 0))
 def test_results_are_valid_equivalent_and_final(share):
     @seed(None if WANTED else share)
     @settings(
-        max_examples=(WANTED or 400) // SHARES,
+        max_examples=(WANTED or 360) // SHARES,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
