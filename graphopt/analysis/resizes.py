@@ -45,7 +45,9 @@ def factors(resize: Node) -> list[float | None]:
 def is_spatial(resize: Node) -> bool:
     """Whether it treats each channel of each image on its own."""
     found = factors(resize)
-    return len(found) > 2 and found[:2] == [1, 1]
+    # One of three axes interpolates along them all, and a weight of 0 still passes a NaN on.
+    mixes = len(found) == 3 and mode(resize) != "nearest"
+    return len(found) > 2 and found[:2] == [1, 1] and not mixes
 
 
 def whole_factors(resize: Node) -> list[int] | None:

@@ -270,3 +270,14 @@ def test_a_pool_whose_result_may_be_empty_stays_out_of_blocks(height, padded):
     body = "c = Conv(x, w) y = AveragePool<kernel_shape=[2,2]>(c) z = Conv(c, u)"
     model = sketch(f"float[1,8,{height},4] x", body, "y, z", w=(6, 8, 1, 1), u=(8, 6, 1, 1))
     assert ("Slice" in ops(with_offer_taken(model, "pad_pooled_channels"))) == padded
+
+
+@pytest.mark.parametrize(("mode", "first"), [("nearest", "Conv"), ("linear", "Resize")])
+def test_an_interpolation_of_sequences_mixes_channels_that_are_not_finite(mode, first):
+    body = f'r = Resize<mode="{mode}">(x, , [1.0, 1.0, 2.0]) y = Conv(r, w)'
+    model = sketch("float[N,4,6] x", body, **signed(w=(2, 4, 1)))
+    result = with_offer_taken(model, "convolve_before_resize")
+    assert ops(result)[0] == first
+    x = np.ones((2, 4, 6), np.float32)
+    x[1, 1, 2] = np.inf
+    assert_equivalent(model, result, [{"x": x}])
