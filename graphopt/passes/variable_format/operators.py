@@ -11,7 +11,7 @@ from graphopt.ir.graph import Node, Value
 from graphopt.ir.target import Quirk, SlowCase, Target
 from graphopt.passes.variable_format.copies import root_of
 from graphopt.passes.variable_format.fusions import is_core_of_norm
-from graphopt.passes.variable_format.layouts import order, shape_of
+from graphopt.passes.variable_format.layouts import layout_of, order, shape_of
 from graphopt.passes.variable_format.sites import Arrangement, Operator, Port, Rigid
 
 _FEW_NODES = 16  # a loss that is worth less than starting so many kernels is not counted
@@ -41,7 +41,7 @@ class Elementwise(Operator):
             # `save-work` gives a constant the rank that it needs.
             return (1,) * len(arrangement) if value.tensor is not None else ()
         shape = typical_shape(value)
-        arranged = port.arranged(tuple(range(len(shape))), arrangement)
+        arranged = port.arranged(layout_of(shape_of(value)), arrangement)
         return tuple(1 if axis is None else shape[axis] for axis in arranged)
 
 

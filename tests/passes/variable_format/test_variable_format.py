@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 from graphopt.errors import GraphoptError
+from graphopt.ir.log import Log
 from graphopt.ir.rewriter import Rewriter
 from graphopt.passes.variable_format import infer_formats
 from graphopt.sources import read_model
@@ -15,6 +16,7 @@ from tests.harness import (
     optimized,
     parse,
     run,
+    sketch,
 )
 
 ALONE = {"passes": ["variable-format"]}
@@ -417,3 +419,12 @@ def test_formats_of_other_ranks_and_of_matrices():
         t = Transpose(m)  y = MatMul(a, t) }"""
     found = formats(parse(text, w=(2, 3, 1), m=(4, 3)))
     assert [found[name][1] for name in "xwamt"] == ["NCW", "IOW", "NWC", "OI", "IO"]
+
+
+def test_an_operand_of_one_element_is_priced_alike_before_and_after_a_move():
+    inputs = "float[N,8,1] x, bool[1] c, int64[3] i, int64[2] j"
+    body = """t = Reshape(x, [1,-1,8]) n = Neg(t) a = Add(t, b) w = Where(c, a, n)
+        g = Gather<axis=1>(w, i) h = Gather<axis=2>(g, j) y = Sub(d, h)"""
+    again = Log()
+    optimized(optimized(sketch(inputs, body, b=(1, 1, 8), d=(1, 1, 2))), again)
+    assert not again.edits
