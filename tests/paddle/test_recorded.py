@@ -29,7 +29,8 @@ def each_case(wanted):
 @each_case(lambda text: not any(re.match(each, text) for each in (*REFUSED, DROPS_A_ROW)))
 def test_program(case, folder_of):
     # Paddle 3.3 runs the kernel of quantize_linear for dequantize_linear.
-    reference = case._replace(recording="quantized2") if case.recording == "quantized3" else case
+    is_spoiled = case.recording == "quantized3" and not str(case).startswith("3: moving(")
+    reference = case._replace(recording="quantized2") if is_spoiled else case
     model, recorded = optimized(folder_of(case)), list(runs(folder_of(reference)))
     onnx.checker.check_model(model, full_check=True)
     assert_computes_as_paddle(
