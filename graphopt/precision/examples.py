@@ -74,7 +74,7 @@ class Examples:
                 yield want, self.runtime.conformed(got, want)
 
         with Remote(model, self.runtime, mode) as remote:
-            return judge(keep, pairs(remote), len(indices))
+            return judge(keep, pairs(remote), len(self.all))
 
 
 def _thinned(indices: range) -> range:

@@ -11,11 +11,12 @@ from graphopt.ir.graph import Value
 from graphopt.precision.examples import Examples
 from graphopt.precision.keep import Keep
 from graphopt.precision.measures import MEASURES
-from graphopt.precision.quality import is_too_few, judge
+from graphopt.precision.quality import is_too_few, judge, pooled
 from graphopt.precision.remote import FAILURES
 from graphopt.runtimes import Mode, Openable
 
 _CAUTION = 0.5  # of the loss that is allowed, if too few sets are left to tell
+_CLOSE = 2.5  # up to this many times the allowed loss, a count needs all sets to tell
 _ENOUGH_CHOICES = 200
 
 
@@ -48,9 +49,15 @@ class Floor:
     def overshoot(self, candidate: Openable) -> float:
         """The loss to expect on new inputs, over the one allowed."""
         self.trials += 1
-        found = self.examples.quality(self.keep, candidate, self.judged, f"trial {self.trials}")
-        allowed = (self.best - self.keep.floor) * (_CAUTION if len(self.examples.unseen) < 4 else 1)
-        loss = self.best - min(found)
+        examples, task = self.examples, f"trial {self.trials}"
+        allowed = (self.best - self.keep.floor) * (_CAUTION if len(examples.unseen) < 4 else 1)
+        found = examples.quality(self.keep, candidate, self.judged, task)
+        is_close = 0.9 < (self.best - found.expected) / (allowed or math.inf) < _CLOSE
+        if is_close and self.keep.measure.choices and examples.unseen:
+            found = pooled(
+                found, examples.quality(self.keep, candidate, examples.calibrating, task)
+            )
+        loss = self.best - min(found.measured, found.expected)
         return 0 if loss <= 0 else loss / allowed if allowed else math.inf
 
     def measure(self, file: Openable, mode: Mode = Mode.DEPLOYED) -> float:

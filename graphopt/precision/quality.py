@@ -16,12 +16,18 @@ _LEAST_GAIN, _MOST_GAIN = 2, 8
 
 class Quality(NamedTuple):
     measured: float  # the mean over the sets
-    expected: float  # on other sets, with a margin of one standard error
+    outlook: float  # on other sets like them
+    doubt: float = 0  # the standard error of that
+    harm: float = 0  # the mean, for a measure that counts choices
+
+    @property
+    def expected(self) -> float:
+        return self.outlook - self.doubt
 
 
 def judge(keep: Keep, pairs: Iterable[tuple[Array, Array]], sets: int) -> Quality:
-    """Each pair is the original's output and the candidate's, for one of that many sets."""
-    scores, outlooks, singles = [], [], []
+    """Each pair is the original's output and the candidate's, for some of that many sets."""
+    scores, outlooks, harms, singles = [], [], [], []
     for want, got in pairs:
         if _is_broken(keep, want, got):
             return Quality(-math.inf, -math.inf)
@@ -30,14 +36,28 @@ def judge(keep: Keep, pairs: Iterable[tuple[Array, Array]], sets: int) -> Qualit
         elif want.size or not keep.is_built_in:
             scores.append(keep.measure.score(want, got))
             outlooks.append(_outlook(keep, want, got, sets) if keep.measure.choices else scores[-1])
+            harms.append(keep.measure.harm(want, got) if keep.measure.choices else 0)
     if singles:  # one score for each set: what counts is how they rank
-        pooled = keep.measure.score(*np.array(singles).T)
-        return Quality(pooled, 1 - (1 - pooled) * (1 + math.sqrt(2 / len(singles))))
+        score = keep.measure.score(*np.array(singles).T)
+        return Quality(score, score, (1 - score) * math.sqrt(2 / len(singles)))
     if not scores:
         return Quality(1, 1)
     margin = float(np.std(outlooks, ddof=1)) / math.sqrt(len(scores)) if len(scores) > 1 else 0
-    measured, expected = float(np.mean(scores)), float(np.mean(outlooks)) - margin
-    return Quality(*(-math.inf if math.isnan(each) else each for each in (measured, expected)))
+    measured, outlook, harm = (float(np.mean(each)) for each in (scores, outlooks, harms))
+    if math.isnan(measured + outlook + margin):
+        return Quality(-math.inf, -math.inf)
+    return Quality(measured, outlook, margin, harm)
+
+
+def pooled(unseen: Quality, calibrated: Quality) -> Quality:
+    """Of a measure that counts choices, over both halves of the sets.
+
+    Calibration flatters its own half. How much shows in the harm, which is steadier than a count.
+    """
+    flattery = math.sqrt(max(unseen.harm / calibrated.harm, 1)) if calibrated.harm else 1
+    loss = (1 - unseen.outlook + (1 - calibrated.outlook) * flattery) / 2
+    doubt = math.hypot(unseen.doubt, calibrated.doubt * flattery) / 2
+    return Quality((unseen.measured + calibrated.measured) / 2, 1 - loss, doubt)
 
 
 def _is_broken(keep: Keep, want: Array, got: Array) -> bool:

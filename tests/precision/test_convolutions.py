@@ -273,3 +273,24 @@ def test_a_whole_run_keeps_the_floor_in_standard_operators():
     assert not any(node.domain for node in result.graph.node)
     assert result.ByteSize() < model.ByteSize() * 0.7
     assert error(model, result) < 0.05
+
+
+@pytest.mark.parametrize("shape", [(1, 768, 16, 16), (2, 768, 130)])
+def test_a_pointwise_convolution_as_a_product(tmp_path, shape):
+    weight = normal(768, 768, *[1] * (len(shape) - 2)) / 28
+    model = sketch(f"float{list(shape)} x", "y = Conv(x, w, b)", w=weight, b=normal(768))
+    rewriter, (layer,), shop = calibrated(model, tmp_path, images(2, shape=shape))
+    offer = next(each for each in layer.study(shop).offers if "dynamic int8, centred" in each.label)
+    KIND.apply(rewriter, [(layer, offer.form)], shop)
+    result, (feeds,) = model_to_proto(rewriter.model), images(1, 5, shape)
+    assert "Conv" not in ops(result)
+    want, got = (run(each, feeds)["y"] for each in (model, result))
+    error = np.square(got - want).mean() / np.square(want).mean()
+    assert offer.errors[0] / 3 < error < offer.errors[0] * 3 < 1e-3
+
+
+@pytest.mark.parametrize("attrs", ["strides=[2,2]", "pads=[0,1,0,1]", "group=2"])
+def test_other_convolutions_are_no_products(attrs):
+    weight = normal(64, 32 if "group" in attrs else 64, 1, 1)
+    rewriter, _ = loaded(sketch("float[N,64,8,8] x", f"y = Conv<{attrs}>(x, w)", w=weight))
+    assert KIND.find(rewriter.model)[0].as_product is None

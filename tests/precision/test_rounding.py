@@ -9,7 +9,7 @@ from graphopt.precision.ladder import Ladder, Rung
 from graphopt.precision.layer import Offer
 from graphopt.precision.measures import MEASURES
 from graphopt.precision.products.preparing import Preparation
-from graphopt.precision.quality import judge
+from graphopt.precision.quality import Quality, judge, pooled
 from graphopt.precision.rounding import UNSATURATED_PAIRS, Grid, error_feedback, round_weights
 from graphopt.precision.search import lowest_height
 
@@ -73,6 +73,11 @@ def test_a_near_miss_lowers_what_is_expected_although_no_choice_changed():
     want = np.float32([[2, 3]])
     found = judge(parse_keep("top1:0.98"), [(want, want + np.float32([0.3, -0.3]))] * 8, 8)
     assert found.measured == 1 and found.expected < 0.98
+
+
+def test_the_calibrated_half_counts_as_if_it_were_as_harmed_as_the_other():
+    found = pooled(Quality(0.9, 0.9, 0, harm=4), Quality(1, 0.95, 0, harm=1))
+    assert (found.measured, found.expected) == pytest.approx((0.95, 0.9))
 
 
 def test_single_scores_are_correlated_across_sets_and_nan_has_no_quality():

@@ -1,11 +1,27 @@
 """Quantizes convolutions, and keeps the images between them in integers."""
 
-from graphopt.passes.save_work.upsampled_convolutions import convolve_rows_before_resize
-from graphopt.precision.convolutions.applying import apply_forms
-from graphopt.precision.convolutions.layer import find_layers, settle
-from graphopt.precision.layer import Kind
+from collections.abc import Sequence
+from typing import Any
 
-KIND = Kind(find_layers, apply_forms, settle)
+from graphopt.ir.rewriter import Rewriter
+from graphopt.passes.save_work.upsampled_convolutions import convolve_rows_before_resize
+from graphopt.precision import products
+from graphopt.precision.convolutions.applying import apply_forms
+from graphopt.precision.convolutions.layer import Convolution, Form, find_layers, settle
+from graphopt.precision.layer import Kind, Workshop
+
+
+def _apply(rewriter: Rewriter, chosen: Sequence[tuple[Convolution, Any]], shop: Workshop) -> None:
+    """A form that is not of this kind is that of a product."""
+    own = [(layer, form if isinstance(form, Form) else None) for layer, form in chosen]
+    others = [
+        (layer.as_product, None if isinstance(form, Form) else form) for layer, form in chosen
+    ]
+    apply_forms(rewriter, own, shop)
+    products.KIND.apply(rewriter, others, shop)
+
+
+KIND = Kind(find_layers, _apply, settle)
 
 # They cut a layer into parts that are faster in float, but not worth running in integers.
 RULES_FOR_FLOAT_ONLY = (convolve_rows_before_resize.name,)

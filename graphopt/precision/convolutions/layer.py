@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import Enum
 
 import numpy as np
@@ -27,6 +28,9 @@ from graphopt.precision.convolutions.weights import (
     for_storage,
 )
 from graphopt.precision.layer import Layer, Offer, Port, Study, Watch, Workshop
+from graphopt.precision.products.finding import pointwise_matrix
+from graphopt.precision.products.forms import INTEGER
+from graphopt.precision.products.layer import Products
 
 _LEAST_STORED = 1024  # weights; for fewer, the nodes that widen them eat much of the gain
 _BROADCAST_OPSET = 7
@@ -72,13 +76,16 @@ class Convolution(Layer):
     def __init__(self, node: Node, network: Network, is_first: bool) -> None:
         self.node, self.network, self.is_first = node, network, is_first
         self.name, self.operator = node.label, node.op
+        matrix = pointwise_matrix(node)
+        self.as_product = None if matrix is None else Products([matrix])
 
     def watches(self) -> list[Watch]:
         node = self.node
         own = [
             v for v in (node.inputs[0], node.output) if channels_of(v) and v.graph.parent is None
         ]
-        return list(map(watch_of, own + (images_in(self.network.roles) if self.is_first else [])))
+        images = own + (images_in(self.network.roles) if self.is_first else [])
+        return [*map(watch_of, images), *(self.as_product.watches() if self.as_product else ())]
 
     def study(self, shop: Workshop) -> Study:
         node, filters = self.node, Filters.of(self.node)
@@ -106,11 +113,23 @@ class Convolution(Layer):
             offers.append(offer(Form.INTEGERS, error * growth))
             if growth > 1:
                 offers.append(offer(Form.GATED_BY_CHANNEL, error))
+        offers += self._product_offers(shop, power)
         if error is None or results is None:
             return Study(offers, [] if error is None else [Port({})])
         # The noise that ranks this layer falls on the channels as its errors do.
         sizes = np.sqrt((error + _TINY) / (error.mean() + _TINY) * power)
         return Study(offers, [Port({node.output.name: by_channel(sizes, node.output)})])
+
+    def _product_offers(self, shop: Workshop, power: float) -> Iterator[Offer]:
+        """Slower than an integer region, but far more exact, as channels can be smoothed."""
+        study = None if self.as_product is None else self.as_product.study(shop)
+        if study is None or not study.ports or not study.ports[0].sizes:
+            return
+        (size,) = study.ports[0].sizes.values()
+        for offer in study.offers[1:]:
+            if offer.form.method in INTEGER and offer.nanoseconds < study.offers[0].nanoseconds:
+                errors = (offer.errors[0] * float(size) ** 2 / power,)
+                yield replace(offer, label=f"{offer.label}, as a product", errors=errors)
 
     def _integer_error(self, filters: Filters, ranges: Ranges) -> Array:
         """Of each channel: from rounding the weights, the input and the result."""

@@ -23,6 +23,11 @@ class Product(NamedTuple):
     def data(self) -> Value:
         return self.node.inputs[0]
 
+    @property
+    def is_of_pixels(self) -> bool:
+        """A pointwise convolution is a product too, but its channels come first."""
+        return self.node.op == "Conv"
+
 
 @dataclass(eq=False)
 class Matrix:
@@ -35,11 +40,12 @@ class Matrix:
     def shape(self) -> tuple[int, int]:
         """[inputs, outputs]"""
         assert self.weight.tensor is not None
-        rows, columns = self.weight.tensor.shape
+        rows, columns = self.weight.tensor.shape[:2]
         return (columns, rows) if self.is_turned else (rows, columns)
 
     def numbers(self) -> Array:
-        stored = np.asarray(self.weight.array)
+        weight = np.asarray(self.weight.array)
+        stored = weight.reshape(weight.shape[:2])
         return stored.T if self.is_turned else stored
 
 
@@ -48,6 +54,19 @@ def find_matrices(model: Model) -> list[Matrix]:
     weights = (value for graph in model.graphs() for value in graph.values() if _is_weight(value))
     found = [matrix for weight in weights if (matrix := _as_matrix(weight)) is not None]
     return sorted(found, key=lambda matrix: min(user.position for user in matrix.weight.uses))
+
+
+def pointwise_matrix(node: Node) -> Matrix | None:
+    """For a convolution that has its weights to itself, if it only mixes each pixel's channels."""
+    weight, bias, attrs = node.inputs[1], node.input(2), node.attrs
+    if node.op != "Conv" or weight.tensor is None or node.inputs[0].rank != weight.rank:
+        return None
+    sizes = (*weight.tensor.shape[2:], *attrs.get("strides", ()), attrs.get("group", 1))
+    if set(sizes) != {1} or any(attrs.get("pads", ())) or weight.tensor.size < _SMALLEST:
+        return None
+    if bias is not None and bias.tensor is None:
+        return None
+    return Matrix(weight, True, [Product(node, bias, None, node.output)])
 
 
 def _is_weight(value: Value) -> bool:

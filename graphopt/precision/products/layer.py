@@ -14,13 +14,14 @@ from graphopt.precision.products.errors import errors
 from graphopt.precision.products.finding import Matrix, find_matrices
 from graphopt.precision.products.forms import BLOCK, INTEGER, Form, Method
 from graphopt.precision.products.preparing import PLAIN, Preparation, block_for, preparations
-from graphopt.precision.products.samples import Samples, some_rows
+from graphopt.precision.products.samples import Samples, some_pixels, some_rows
 
 BLOCK_KERNEL = "com.microsoft.MatMulNBits"
 INTEGER_KERNEL = "com.microsoft.MatMulIntegerToFloat"
 
 _MOST_COLUMNS = 192  # that are looked at, to predict errors
 INTEGER_OPSET, INT4_OPSET = 11, 21
+_PASSES_AT_AN_IMAGE = 4
 _TINY = 1e-30
 
 
@@ -32,11 +33,13 @@ class Products(Layer):
         self.data = list(dict.fromkeys(product.data for product in self.products))
         self.inputs = matrices[0].shape[0]
         nodes = [product.node for product in self.products] + self.lookups
+        digest = some_pixels if any(each.is_of_pixels for each in self.products) else some_rows
+        self._watches = [Watch(value.name, digest) for value in self.data if _is_in_main(value)]
         self.name = nodes[0].label
         self.operator = "+".join(node.op for node in nodes[:3]) + "+..." * (len(nodes) > 3)
 
     def watches(self) -> list[Watch]:
-        return [Watch(value.name, some_rows) for value in self.data if _is_in_main(value)]
+        return self._watches
 
     def samples(self, shop: Workshop, weights: Array) -> Samples | None:
         seen = [rows for watch in self.watches() for rows in shop.seen(watch)]
@@ -130,6 +133,9 @@ class Products(Layer):
             for product in matrix.products:
                 rows = max(estimate.count(product.data) // self.inputs, 1)
                 time += form.product_time(speeds, rows, matrix.shape, product.bias is not None)
+                # Its channels go last and back, and its activation is no longer fused.
+                moved = product.is_of_pixels * rows * sum(matrix.shape)
+                time += moved and moved * _PASSES_AT_AN_IMAGE * speeds.element + 3 * speeds.node
         return time
 
 

@@ -22,6 +22,10 @@ def some_rows(data: Array, share: float, rng: np.random.Generator) -> Array:
     return np.asarray(rows[picked])
 
 
+def some_pixels(image: Array, share: float, rng: np.random.Generator) -> Array:
+    return some_rows(np.moveaxis(image, 1, -1), share, rng)
+
+
 @dataclass(frozen=True)
 class Samples:
     rows: Array

@@ -44,8 +44,10 @@ def apply_forms(
                 for product in matrix.products:
                     _move_to(build, product.node)
                     key = product.data, product.node.graph
-                    inputs[key] = inputs.get(key) or _input(build, product.data, form, layer.inputs)
-                    rewriter.replace(product.result, weights.product(product, inputs[key]))
+                    if key not in inputs:
+                        inputs[key] = _input(build, _rows(build, product), form, layer.inputs)
+                    result = weights.product(product, inputs[key])
+                    rewriter.replace(product.result, _as_before(build, product, result))
                 for node in matrix.lookups:
                     _move_to(build, node)
                     rewriter.replace(node.output, weights.rows(node.inputs[1]))
@@ -60,6 +62,16 @@ def _own_operator(build: Builder, op: str, *inputs: object, **attrs: int) -> Val
 
 def _move_to(build: Builder, node: Node) -> None:
     build.graph, build.position = node.graph, node.position
+
+
+def _rows(build: Builder, product: Product) -> Value:
+    x = product.data
+    return build.Transpose(x, perm=[0, *range(2, x.rank or 0), 1]) if product.is_of_pixels else x
+
+
+def _as_before(build: Builder, product: Product, rows: Value) -> Value:
+    last = (product.data.rank or 0) - 1
+    return build.Transpose(rows, perm=[0, last, *range(1, last)]) if product.is_of_pixels else rows
 
 
 def _input(build: Builder, x: Value, form: Form, width: int) -> _Input:

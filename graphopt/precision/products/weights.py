@@ -23,7 +23,7 @@ class Stored(NamedTuple):
 
 
 def stored_weights(layer: Products, index: int, form: Form, shop: Workshop) -> list[Stored]:
-    key = "products", index, GRIDS[form.method], form.preparation
+    key = layer.operator, index, GRIDS[form.method], form.preparation
     return shop.store.once(key, lambda: list(_rounded(layer, form, shop)))
 
 
