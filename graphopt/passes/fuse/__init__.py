@@ -15,12 +15,13 @@ from graphopt.passes.fuse import (
     normalization,
     products,
     rotary,
+    snake,
     splits,
 )
 from graphopt.targets import target_for
 
 RULES = [
-    *rules_of(attention, rotary, attention_forms, activations, normalization),
+    *rules_of(attention, rotary, attention_forms, activations, normalization, snake),
     *rules_of(absorb_outputs, absorb_inputs, products, splits, gathers),
 ]
 
