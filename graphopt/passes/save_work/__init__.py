@@ -13,6 +13,7 @@ from graphopt.passes.save_work import (
     powers,
     reduce_first,
     repeat_last,
+    residual_blocks,
     resize_last,
     select_first,
     sequences_as_images,
@@ -25,10 +26,15 @@ RULES = [
     *rules_of(einsums, select_first, reduce_first, repeat_last, broadcasts, powers),
     *rules_of(transposed_convolutions, narrow_convolutions, sequences_as_images),
     *rules_of(resize_last, upsampled_convolutions, channel_padding, blocked_spellings),
+    *rules_of(residual_blocks),
 ]
 # These always add nodes, so where that is not allowed their offers are not even built.
 _ADDING = rules_of(
-    transposed_convolutions, narrow_convolutions, sequences_as_images, upsampled_convolutions
+    transposed_convolutions,
+    narrow_convolutions,
+    sequences_as_images,
+    upsampled_convolutions,
+    residual_blocks,
 )
 
 

@@ -93,11 +93,19 @@ def _region_from(first: Node, build: Builder) -> dict[Node, None] | None:
                 joined.add(other)
                 reached.append(other)
     makers = {node: [each for each in _makers(node) if each in joined] for node in reached}
-    region: dict[Node, None] = {}
-    for node in TopologicalSorter(makers).static_order():
-        if node.op == "Conv" or any(maker in region for maker in makers[node]):
-            region[node] = None
-    return region
+    order = list(TopologicalSorter(makers).static_order())
+    region: set[Node] = set()
+    for node in order:
+        if node.op == "Conv" or not region.isdisjoint(makers[node]):
+            region.add(node)
+    return {node: None for node in order if node in region or _opens_branch(node, region)}
+
+
+def _opens_branch(node: Node, region: set[Node]) -> bool:
+    """As f in x + Conv(f(x)), where x becomes an image anyway."""
+    x, *others = _data(node)
+    feeds = bool(node.output.uses) and region.issuperset(node.output.uses)
+    return not others and feeds and not region.isdisjoint(x.uses)
 
 
 def _neighbours(node: Node) -> Iterator[Node]:
