@@ -65,7 +65,7 @@ class TimingReferee(EstimatingReferee):
             if measured is None:
                 self._verdicts[key] = expected >= _DECISIVE or super().prefers_new(contest)
             else:
-                self._verdicts[key] = is_gain(measured, super().prefers_new(contest))
+                self._verdicts[key] = measured.low > _LEAST_GAIN
                 self.timings.append(
                     {"rule": contest.rule, "value": contest.anchor}
                     | {"estimated": expected, "measured": measured.value}
@@ -123,11 +123,6 @@ class TimingReferee(EstimatingReferee):
     def _restart(self) -> None:
         self._child.stop()
         self._child = Child()
-
-
-def is_gain(measured: Median, is_expected: bool) -> bool:
-    """Beside slow neighbours a gain hides in the noise, so an expected one need not be certain."""
-    return (measured.value if is_expected else measured.low) > _LEAST_GAIN
 
 
 def _users(contest: Contest) -> Hashable:
