@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from graphopt.analysis.resizes import is_plain_upsampling
 from graphopt.analysis.sizes import typical_shape
-from graphopt.ir import dtypes
+from graphopt.ir import dims, dtypes
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.speeds import Speeds
 
@@ -18,12 +18,19 @@ _REACH = 64  # nodes; a longer chain of followers is taken to start at a convolu
 
 
 def runs_in_blocks(convolution: Node, speeds: Speeds) -> bool:
-    weight, groups = convolution.inputs[1].tensor, int(convolution.attrs.get("group", 1))
-    if weight is None or weight.dtype != dtypes.FLOAT:
+    weight, groups = convolution.inputs[1], int(convolution.attrs.get("group", 1))
+    shape = dims.static(weight.shape) if _is_known_at_load(weight) else None
+    if shape is None or weight.dtype != dtypes.FLOAT or len(shape) not in speeds.blocked_ranks:
         return False
-    if len(weight.shape) not in speeds.blocked_ranks:
-        return False
-    return speeds.has_blocks_for(weight.shape[0], weight.shape[1], groups)
+    return speeds.has_blocks_for(shape[0], shape[1], groups)
+
+
+def _is_known_at_load(weight: Value, reach: int = 2) -> bool:
+    """A constant, or a sum of constants, which a runtime folds before it lays them out."""
+    total = weight.made_by("Add", "Sub") if reach else None
+    if total is None:
+        return weight.tensor is not None
+    return all(_is_known_at_load(term, reach - 1) for term in total.inputs)
 
 
 def has_few_channels(convolution: Node, speeds: Speeds) -> bool:

@@ -71,14 +71,17 @@ class Budget:
         return growth if self._affords(growth) else None
 
     def growth_for_speed(
-        self, added: int, nodes: Iterable[Node], replaced: Mapping[Value, Value]
+        self, added: int, nodes: Collection[Node], replaced: Mapping[Value, Value]
     ) -> int | None:
         """The same, for an edit that saves time. For a target, that may add many nodes."""
         freed = freed_by(replaced, set(replaced.values()), math.inf)
+        wiring = _wiring(nodes) - _wiring(freed[0])
         if not self.has_target:
             growth = _growth(added, *freed)
-            return growth if self._affords(growth) else None
-        growth = _growth(added + _wiring(nodes) - _wiring(freed[0]), (), freed[1])
+            # Only --tune adds nodes here, and they count toward the total alone.
+            total = growth + max(wiring, 0) * (len(nodes) > len(freed[0]))
+            return total if self._affords(growth) and total <= (self.left or 0) else None
+        growth = _growth(added + wiring, (), freed[1])
         return growth if growth <= max(self.left_for_speed, self.left or 0) else None
 
     def spend(self, growth: int, for_speed: bool = False) -> None:

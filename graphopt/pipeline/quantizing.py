@@ -9,7 +9,9 @@ from tempfile import mkdtemp
 from graphopt.errors import GraphoptError
 from graphopt.io.packing import openable
 from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.rules import names_of
 from graphopt.options import QUANTIZED_BITS, Options
+from graphopt.passes.save_work import TIMED_RULES
 from graphopt.pipeline.demand import Demand
 from graphopt.pipeline.draft import Draft, Stager
 from graphopt.pipeline.running import Progress, transform
@@ -41,11 +43,12 @@ class Quantizing:
         needed = (
             INT4_OPSET if self.bits == 4 and not self.target.offers(BLOCK_KERNEL) else INTEGER_OPSET
         )
+        float_only = RULES_FOR_FLOAT_ONLY if options.inputs else ()
         self.float_options = replace(
             options,
             dtype=None,
             keep=None,
-            skip=(*options.skip, *(RULES_FOR_FLOAT_ONLY if options.inputs else ())),
+            skip=(*options.skip, *names_of(TIMED_RULES), *float_only),
             opset=options.opset or (needed if original.opset < needed else None),
             inputs=options.inputs[: max(_VERIFIED_SETS, len(options.expect))],
         )

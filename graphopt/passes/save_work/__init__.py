@@ -10,6 +10,7 @@ from graphopt.passes.save_work import (
     channel_padding,
     einsums,
     narrow_convolutions,
+    paired_results,
     powers,
     reduce_first,
     repeat_last,
@@ -36,11 +37,16 @@ _ADDING = rules_of(
     upsampled_convolutions,
     residual_blocks,
 )
+# What these gain depends too much on the processor to be estimated. They go last, as they hide a
+# layer from the other rules, and are only for float32.
+TIMED_RULES = rules_of(paired_results)
 
 
 def _run(rewriter: Rewriter, options: Options) -> None:
     may_add = rewriter.target.is_chosen or options.tune
     rewriter.apply(RULES if may_add else [each for each in RULES if each not in _ADDING])
+    if options.tune and options.dtype != "fp16":
+        rewriter.apply(TIMED_RULES)
     declare_equal_shapes(rewriter)
 
 
@@ -49,5 +55,5 @@ PASS = Pass(
     "Choose the spellings that run faster",
     _run,
     is_late=True,
-    rules=(*names_of(RULES), declare_equal_shapes.__name__),
+    rules=(*names_of(RULES), *names_of(TIMED_RULES), declare_equal_shapes.__name__),
 )

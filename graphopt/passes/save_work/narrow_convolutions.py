@@ -117,7 +117,7 @@ def _stacked(weight: Array, counts: Sequence[int]) -> Array:
 def _is_filled(x: Value, windows: Sequence[Window]) -> bool:
     """Whether no axis is empty, on each input that a Conv with these windows takes."""
     return all(
-        dims.positive(size) or w.before + w.after <= (w.taps - 1) * w.dilation
+        dims.positive(size) or w.before + w.after <= w.reach
         for size, w in zip((x.shape or ())[2:], windows, strict=True)
     )
 

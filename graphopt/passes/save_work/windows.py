@@ -20,6 +20,11 @@ class Window(NamedTuple):
     before: int = 0  # padding
     after: int = 0
 
+    @property
+    def reach(self) -> int:
+        """From its first tap to its last."""
+        return (self.taps - 1) * self.dilation
+
 
 def windows_of(convolution: Node) -> list[Window] | None:
     """None unless its weight is a float32 constant, and its padding is the same for any input."""
