@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 import threading
+from functools import cache
 from queue import SimpleQueue
 from typing import Any, BinaryIO
 
@@ -31,9 +32,17 @@ def limit_memory(allowed: int) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        if soft == resource.RLIM_INFINITY or soft > allowed:
-            resource.setrlimit(resource.RLIMIT_DATA, (allowed, hard))
+        soft, hard = _limits_at_start()
+        most = allowed if soft == resource.RLIM_INFINITY else min(allowed, soft)
+        resource.setrlimit(resource.RLIMIT_DATA, (most, hard))
+
+
+@cache
+def _limits_at_start() -> tuple[int, int]:
+    """The user's own, which no later limit may exceed."""
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_DATA)
 
 
 def main() -> None:

@@ -36,6 +36,9 @@ from graphopt.verification.speed import Speed
 from graphopt.verification.task import CANDIDATE, CannotVerify, Mismatch, Task
 from graphopt.verification.timing import measure_speed
 
+# The result's values are kept too, and both files and the comparison need room to work in.
+_MEMORY_PER_KEPT_BYTE = 4
+
 
 class Examiner:
     def __init__(self, task: Task) -> None:
@@ -53,6 +56,8 @@ class Examiner:
                     self.originals[name] = self._run_original(name, program)
                 except CannotVerify as obstacle:
                     self.originals[name] = obstacle
+        ran = (each for each in self.originals.values() if isinstance(each, Original))
+        limit_memory(task.memory + _MEMORY_PER_KEPT_BYTE * sum(each.kept_bytes for each in ran))
         main = self.originals[self.main]
         self.file = OriginalFile(task, main if isinstance(main, Original) else None)
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 import pytest
 
@@ -55,6 +56,20 @@ def test_a_vast_allocation_is_refused():
     result = verify(vast, vast)
     assert result.status == "unverified"
     assert "memory" in result.reason
+
+
+@linux_only
+def test_large_activations_of_a_model_without_weights_get_room():
+    steps = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(15))
+    wide = parse(
+        f"""g (float[N,1] x) => (float[N,1] y) <int64[2] size = {{1, 2000000}}>
+    {{ v0 = Expand(x, size) {steps} y = ReduceMax<axes = [1]>(v15) }}""",
+        opset=13,
+    )
+    assert (
+        verify(wide, wide, internal=True, inputs=[{"x": np.ones((2, 1), np.float32)}]).status
+        == "verified"
+    )
 
 
 @linux_only

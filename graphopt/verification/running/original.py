@@ -82,6 +82,10 @@ class Original:
         return self.task.policy.timeout / 4 - (time.monotonic() - self.started)
 
     @property
+    def kept_bytes(self) -> int:
+        return sum(_bytes_of(case.values) for case in self.cases)
+
+    @property
     def drawn_outputs(self) -> list[str]:
         """Those that depend on random numbers."""
         drawn = set(self.random)
@@ -109,7 +113,7 @@ class Original:
         if misfit := self._misfit(values):
             self.refusal = self.refusal or misfit
             return None
-        self.work += sum(getattr(value, "nbytes", 0) for value in values.values())
+        self.work += _bytes_of(values)
         self.work += self.task.original.nbytes // _WEIGHT_DISCOUNT
         return self._keep(Case(kind, feeds, values)) if wanted(values) else None
 
@@ -165,6 +169,10 @@ class Original:
             with suppress(Refused):
                 return self._open(ReferenceSession)
             raise CannotVerify(f"onnxruntime can't load the original: {refusal}") from refusal
+
+
+def _bytes_of(values: Values) -> int:
+    return sum(getattr(value, "nbytes", 0) for value in values.values())
 
 
 def analyzed(model: Model) -> Model:
