@@ -7,6 +7,7 @@ from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.target import Fusion, Target
 
+_LAST_TWO_SWAPPED = ((0, 1, 3, 2), (0, 2, 1))  # the second has its heads joined to the batch
 _NORM_OPSET = 17  # has LayerNormalization
 
 
@@ -28,7 +29,7 @@ def fuses(root: Value, user: Node, target: Target) -> bool:
 
 def transposes_keys(transpose: Node, perm: tuple[int, ...]) -> bool:
     """Attention's Q @ K.T: runtimes fold this one into the MatMul, and fusions look for it."""
-    if perm != (0, 1, 3, 2):
+    if perm not in _LAST_TWO_SWAPPED:
         return False
     keys = transpose.output
     user = keys.only_user

@@ -334,6 +334,13 @@ def test_the_keys_of_attention_keep_their_transpose():
     check_unchanged(parse(text, cos=(6, 4)), **ALONE)
 
 
+def test_keys_whose_heads_are_joined_to_the_batch_keep_their_transpose():
+    text = """g (float[2,6,4] q, float[6,2,4] k) => (float[?,?,?] y) {
+        heads = Transpose<perm = [1, 0, 2]>(k)  turned = Mul(heads, cos)
+        keys = Transpose<perm = [0, 2, 1]>(turned)  y = MatMul(q, keys) }"""
+    check_unchanged(parse(text, cos=(6, 4)), **ALONE)
+
+
 def test_transposes_cancel_inside_a_branch():
     text = f"""g (bool flag, float[N,3,4,5] x) => (float[?,?,?,?] y) {{
         outer = {TO_LAST}(x)
