@@ -70,6 +70,8 @@ def _speed_lines(speed: Speed) -> Iterator[Line]:
     times = f"{duration(speed.seconds_before)} -> {duration(speed.seconds_after)}"
     noise = ", within the noise" * speed.within_noise
     yield f"  speed-up {speed.speedup:.2f}x{noise} ({times} on one thread)", "bold"
+    if speed.runs == 1:
+        yield "    each ran only once, so that is rough; `graphopt bench` times longer", "dim"
     if speed.made_up_sizes:
         yield "    timed on small, made-up sizes; --inputs gives it real ones", "dim"
 

@@ -11,6 +11,7 @@ from graphopt.verification.speed import ENOUGH_RUNS, Speed
 _SECONDS_IF_REAL, _SECONDS_IF_MADE_UP = 1.0, 0.1
 _FEWEST_RUNS = 2
 _PATIENCE = 4  # times those seconds, to get enough runs
+_MOST_SECONDS_IF_REAL = 15  # to get the fewest runs
 
 
 def measure_speed(deployed: DeployedComparison) -> Speed | None:
@@ -36,7 +37,7 @@ def speed_of(
     sessions: tuple[Session, Session], feeds: tuple[Values, Values], is_real: bool, made_up: bool
 ) -> Speed:
     """Each session must have run before."""
-    before, after = _time(sessions, feeds, _SECONDS_IF_REAL if is_real else _SECONDS_IF_MADE_UP)
+    before, after = _time(sessions, feeds, is_real)
     return Speed(
         sessions[0].name,
         *speedup(before, after),
@@ -49,11 +50,14 @@ def speed_of(
 
 
 def _time(
-    sessions: tuple[Session, Session], feeds: tuple[Values, Values], seconds: float
+    sessions: tuple[Session, Session], feeds: tuple[Values, Values], is_real: bool
 ) -> list[list[float]]:
     """The last run was on other sizes, so the first pair counts only if each is too dear."""
     first = in_turns(sessions, feeds, 0, least=1, are_warm=True)
-    affordable = int(seconds * _PATIENCE / sum(times[0] for times in first))
+    seconds, pair = _SECONDS_IF_REAL if is_real else _SECONDS_IF_MADE_UP, first[0][0] + first[1][0]
+    affordable = int(seconds * _PATIENCE / pair)
+    if is_real and _FEWEST_RUNS * pair < _MOST_SECONDS_IF_REAL:
+        affordable = max(affordable, _FEWEST_RUNS)
     if affordable < _FEWEST_RUNS:
         return first
     return in_turns(sessions, feeds, seconds, min(affordable, ENOUGH_RUNS), are_warm=True)

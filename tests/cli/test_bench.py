@@ -91,6 +91,7 @@ def test_the_summary_tells_of_noise_and_of_a_slowdown(capsys, ratios, runs, nois
     out, err = capsys.readouterr()
     assert f"speed-up {ratios[0]:.2f}x" in out
     assert ("within the noise" in out, "runs slower" in err) == (noise, warned)
+    assert ("ran only once" in out) == (runs == 1)
 
 
 def test_the_range_of_a_median_narrows_with_more_samples():
