@@ -19,6 +19,7 @@ from graphopt.pipeline.stages import narrowing_stages
 from graphopt.pipeline.verifying import subject_of
 from graphopt.precision import account, marks
 from graphopt.precision.convolutions import RULES_FOR_FLOAT_ONLY
+from graphopt.precision.guards import drop_nan_guard
 from graphopt.precision.products.layer import BLOCK_KERNEL, INT4_OPSET, INTEGER_OPSET
 from graphopt.precision.quantizer import Quantizer, Request
 from graphopt.precision.store import Store
@@ -106,6 +107,7 @@ class Quantizing:
     ) -> Draft:
         def narrow(rewriter: Rewriter, _options: Options) -> None:
             quantizer.apply(rewriter)
+            rewriter.apply([drop_nan_guard])
             marks.mark_quantized(rewriter, self.options.dtype or "")
 
         model, log = read_model(draft.staged.path), replace(draft.log, edits=[*draft.log.edits])

@@ -125,3 +125,13 @@ def test_a_function_in_the_settings_runs_neither_in_a_check_nor_in_a_hook(tmp_pa
     assert not (tmp_path / "ran").exists()
     graphopt(*job, "--trust-settings", **hook)
     assert (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("rows", "has_range"), [(1, False), (64, True)])
+def test_a_range_is_not_taken_from_a_few_rows(rows, has_range):
+    model = sketch("float[N,512] x", "y = MatMul(x, w)", w=RNG.standard_normal((512, 512), "f"))
+    inputs = [{"x": RNG.standard_normal((rows, 512), np.float32)} for _ in range(16)]
+    flags = {"dtype": "int8", "target": "onnxruntime", "keep": "cosine:0.99", "verify": False}
+    result = optimize(model, inputs=inputs, **flags).model
+    assert ("QuantizeLinear" in ops(result)) == has_range
+    assert "MatMul" not in ops(result)

@@ -69,12 +69,17 @@ def _convolution_rate(estimate: Estimate, node: Node) -> float:
     rates, groups = estimate.speeds.integer_images, int(node.attrs.get("group", 1))
     outputs, inputs, *kernel = estimate.shape(node.inputs[1])
     if node.op == "Conv":
-        return _rate(rates, groups, outputs, inputs, math.prod(kernel))
+        # A window's taps along a row are unfolded in one copy, if they lie side by side.
+        are_adjacent = groups == 1 and max(node.attrs.get("dilations") or (1,)) == 1
+        taps = math.prod(kernel)
+        return _rate(rates, groups, outputs, inputs, taps, kernel[-1] if are_adjacent else 1)
     shuffling = rates.move + estimate.speeds.copy_run / (kernel[-1] * inputs)
     return _rate(rates, 1, inputs * math.prod(kernel), outputs, 1) + shuffling
 
 
-def _rate(rates: IntegerImages, groups: int, outputs: int, inputs: int, taps: int) -> float:
+def _rate(
+    rates: IntegerImages, groups: int, outputs: int, inputs: int, taps: int, run: int = 1
+) -> float:
     each = max(outputs // groups, 1)
     if inputs == each == 1:
         rate = rates.result + taps * (rates.depthwise_multiply_add + 1 / outputs)
@@ -83,4 +88,4 @@ def _rate(rates: IntegerImages, groups: int, outputs: int, inputs: int, taps: in
     product = inputs * taps * rates.multiply_add * filled
     if groups == 1 and inputs % 4 == outputs % 8 == 0 and outputs >= rates.block:
         return product + rates.result + (taps - 1) * rates.tap * filled
-    return 1.2 * product + 3 * rates.result + (taps > 1) * taps * (4 + inputs / 8) / each
+    return 1.2 * product + 3 * rates.result + (taps > 1) * taps * (4 / run + inputs / 8) / each

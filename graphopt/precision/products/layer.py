@@ -20,6 +20,8 @@ BLOCK_KERNEL = "com.microsoft.MatMulNBits"
 INTEGER_KERNEL = "com.microsoft.MatMulIntegerToFloat"
 
 _MOST_COLUMNS = 192  # that are looked at, to predict errors
+# Fewer, as a classifier's head sees, don't show how far new inputs will reach.
+_ROWS_FOR_A_RANGE = 128
 INTEGER_OPSET, INT4_OPSET = 11, 21
 _PASSES_AT_AN_IMAGE = 4
 _TINY = 1e-30
@@ -95,11 +97,10 @@ class Products(Layer):
             return
         block = block_for(self.inputs, sum(matrix.shape[1] for matrix in self.matrices))
         if seen is not None:
+            has_range = len(seen.rows) >= _ROWS_FOR_A_RANGE
+            integers = [each for each in INTEGER if has_range or each is not Method.STATIC]
             for each in preparations(seen, weights, block):
-                yield (
-                    each,
-                    [*INTEGER, *(blocks if each is not PLAIN else ())],
-                )
+                yield each, [*integers, *(blocks if each is not PLAIN else ())]
         elif not self.lookups:  # the input of a language model's head is far from centred
             yield Preparation(block=block), [Method.BY_TOKEN]
 
