@@ -1,5 +1,6 @@
 """The command: typer parses, rich renders, and the layers below do the work."""
 
+import atexit
 import gc
 import os
 import signal
@@ -20,6 +21,7 @@ def main() -> None:
             os.set_inheritable(getattr(sys, name).fileno(), True)
     # A graph is many objects that all stay alive; looking for garbage often only costs time.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or Python frees them one by one as it exits
 
     from graphopt.cli.app import run
 

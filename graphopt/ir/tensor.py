@@ -19,12 +19,12 @@ LARGE = 1024  # bytes from which a tensor is left in its file, and streamed when
 # An `external_data` key for `raw_data` that was left in the model's own file: "<offset> <length>".
 OWN_FILE = "graphopt.span"
 _CHUNK = 4 << 20
+# The field that lists a tensor's numbers, and its type. onnx reads the rest, but is slow to import.
 _TYPED_FIELDS = {
-    dtypes.FLOAT: "float_data",
-    dtypes.DOUBLE: "double_data",
-    dtypes.INT64: "int64_data",
-    dtypes.INT32: "int32_data",
-}
+    dtypes.FLOAT: ("float_data", "f4"),
+    dtypes.DOUBLE: ("double_data", "f8"),
+    dtypes.INT64: ("int64_data", "i8"),
+} | dict.fromkeys((dtypes.INT32, dtypes.INT8, dtypes.UINT8, dtypes.BOOL), ("int32_data", "i4"))
 
 
 class Span(NamedTuple):
@@ -147,8 +147,10 @@ class Tensor:
             if source.HasField("raw_data"):
                 return np.frombuffer(source.raw_data, native).reshape(self.shape)
             if self.dtype in _TYPED_FIELDS:
-                numbers = getattr(source, _TYPED_FIELDS[self.dtype])
-                return np.fromiter(numbers, native, len(numbers)).reshape(self.shape)
+                field, stored_as = _TYPED_FIELDS[self.dtype]
+                numbers = getattr(source, field)
+                listed = np.fromiter(numbers, stored_as, len(numbers))
+                return listed.astype(native, copy=False).reshape(self.shape)
         if self.dtype == dtypes.STRING and source is not None:
             # numpy's own strings drop a NUL at the end, and not all bytes are UTF-8.
             texts = [text.decode(errors="surrogateescape") for text in source.string_data]

@@ -39,6 +39,19 @@ def test_every_way_of_storing_gives_the_same_tensor(name, shape, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "listed", "expected"),
+    [
+        (dtypes.INT8, [-128, 127, 255], np.int8([-128, 127, -1])),
+        (dtypes.UINT8, [0, 255, -1], np.uint8([0, 255, 255])),
+        (dtypes.BOOL, [0, 1, 1], np.bool_([False, True, True])),
+    ],
+)
+def test_small_integers_are_the_low_bits_of_the_listed_ones(dtype, listed, expected):
+    message = helper.TensorProto(data_type=dtype, dims=[3], int32_data=listed)
+    np.testing.assert_array_equal(in_message(message).numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize(
     ("a", "b"),
     [
         (np.float32([0.0]), np.float32([-0.0])),
