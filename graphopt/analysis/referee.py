@@ -22,8 +22,18 @@ class EstimatingReferee(Referee):
     def prefers_new(self, contest: Contest) -> bool:
         if len(contest.new) > len(contest.old) and not self.target.is_chosen:
             return False
-        return self.speedup(contest) > _CLEAR_GAIN
+        return self.speedup(contest) > _CLEAR_GAIN and not self._loses_elsewhere(contest)
 
     def speedup(self, contest: Contest) -> float:
-        old, new = both_times(self.estimate, contest)
-        return old / max(new, 1)
+        return _speedup(self.estimate, contest)
+
+    def _loses_elsewhere(self, contest: Contest) -> bool:
+        """The file may be deployed on a processor with other blocks of channels."""
+        speeds, assumed = self.target.speeds, self.estimate.assumed
+        others = (Estimate(speeds.with_block(n), assumed) for n in speeds.other_channel_blocks)
+        return any(_speedup(estimate, contest) < 1 / _CLEAR_GAIN for estimate in others)
+
+
+def _speedup(estimate: Estimate, contest: Contest) -> float:
+    old, new = both_times(estimate, contest)
+    return old / max(new, 1)

@@ -1,8 +1,8 @@
 """How long a runtime's kernels take: nanoseconds on one core, in float32."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 
 class IntegerImages(NamedTuple):
@@ -45,6 +45,7 @@ class Speeds:
     # A convolution runs on blocks of channels if it can, and else unfolds its input.
     blocked_ranks: frozenset[int] = frozenset()  # of the data
     channel_block: int = 1
+    other_channel_blocks: tuple[int, ...] = ()  # on other processors
     channel_multiple: int = 1  # which the channels of a blocked convolution's input must be
     depthwise_multiply_add: float = 0.05  # in blocks
     blocks_at_once: int = 1  # of output channels, in one pass over the input
@@ -62,6 +63,11 @@ class Speeds:
     fused_share: float = 1  # of the time that such an activation, or an Add, would take alone
 
     integer_images: IntegerImages = field(default_factory=IntegerImages)
+
+    def with_block(self, channels: int) -> Self:
+        """On a processor that is known to have blocks of so many channels."""
+        least = self.least_blocks * self.channel_block / channels  # as many channels as before
+        return replace(self, channel_block=channels, least_blocks=least, other_channel_blocks=())
 
     def has_blocks_for(self, outputs: int, inputs: int, groups: int) -> bool:
         """Whether a convolution's channels suit the blocks. `inputs` are those of one group."""

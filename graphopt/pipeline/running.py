@@ -1,6 +1,7 @@
 """Takes a model in memory through the stages of the pipeline."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def transform(
     passes = selected_passes(options)
     target = target_for(options)
     referee = referee or EstimatingReferee(target)
+    target = replace(target, speeds=referee.speeds(target.speeds))
     rewriter = Rewriter(model, log, options.trust_dim_names, target, referee)
     rewriter.log.banned |= {(name, "") for name in options.skip}
     run = _Run(rewriter, options, progress)

@@ -13,14 +13,18 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
+from graphopt.ir.proto import ModelProto
 from graphopt.runtimes.custom_ops import IN_THIS_PROCESS
 from graphopt.runtimes.session import Mode, Openable, Refused, Session, Values
 from graphopt.runtimes.stopwatch import Median
 
 _TELEMETRY_SWITCH = "ORT_DISABLE_TELEMETRY"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+_BLOCKED_DOMAIN = "com.microsoft.nchwc"
 _THREADS = min(4, os.cpu_count() or 1)  # the stack of each counts toward a child's memory
 _WITH_SUBGRAPHS = ("If", "Loop", "Scan")  # their time is that of the nodes within
 _FATAL_ONLY = 4
@@ -78,6 +82,21 @@ class OrtSession(Session):
     @classmethod
     def prepare(cls) -> None:
         _library()
+
+    @classmethod
+    def channel_block(cls) -> int | None:
+        """Its reorder fills up a block. That operator exists only where it has blocks."""
+        model = ModelProto(ir_version=7)
+        model.opset_import.add(domain=_BLOCKED_DOMAIN, version=1)
+        graph = model.graph
+        graph.node.add(op_type="ReorderInput", domain=_BLOCKED_DOMAIN, input=["x"], output=["y"])
+        graph.input.add(name="x").type.tensor_type.elem_type = dtypes.FLOAT
+        graph.output.add(name="y")
+        try:
+            session = cls(Openable(model.SerializeToString()), Mode.PLAIN)
+        except Refused:
+            return None
+        return int(session.run({"x": np.zeros((1, 4, 1, 1), np.float32)})["y"].size)
 
     @classmethod
     def profile(cls, model: Openable, feeds: Values, runs: int, threads: int) -> dict[str, float]:

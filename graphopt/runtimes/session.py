@@ -101,6 +101,11 @@ class Session(ABC):
         return str(import_module(cls.module).__version__).partition("-")[0]
 
     @classmethod
+    def channel_block(cls) -> int | None:
+        """How many channels of an image it keeps together on this processor, if it can tell."""
+        return None
+
+    @classmethod
     def conformed(cls, result: Any, example: Any) -> Any:
         """Undoes what the runtime does to the type and shape of every result."""
         return result

@@ -57,6 +57,7 @@ _SPEEDS = Speeds(
     matrix=190,
     blocked_ranks=frozenset({4}),
     channel_block=8,
+    other_channel_blocks=(16,),  # with AVX-512
     channel_multiple=4,
     blocked_operators=frozenset(_IN_BLOCKS.split()),
     blocked_element_by_operator={

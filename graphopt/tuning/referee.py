@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Self
 
 from graphopt.analysis.referee import EstimatingReferee
@@ -10,6 +11,7 @@ from graphopt.analysis.time import Estimate
 from graphopt.ir import dtypes
 from graphopt.ir.contest import Contest
 from graphopt.ir.graph import Model, Node
+from graphopt.ir.speeds import Speeds
 from graphopt.ir.target import Target
 from graphopt.runtimes import Openable, Refused, Session, Values, installed_runtime
 from graphopt.runtimes.child import Child, Died
@@ -33,8 +35,10 @@ class TimingReferee(EstimatingReferee):
     def __init__(
         self, target: Target, feeds: Values | None, progress: Callable[[str], None]
     ) -> None:
-        super().__init__(target)
         self._runtime = installed_runtime(target, "--tune")
+        if block := self._runtime.channel_block():
+            target = replace(target, speeds=target.speeds.with_block(block))
+        super().__init__(target)
         self._feeds, self._progress = feeds, progress
         self._sample: Sample | None = None
         self._verdicts: dict[Hashable, bool] = {}
@@ -46,6 +50,9 @@ class TimingReferee(EstimatingReferee):
 
     def __exit__(self, *_: object) -> None:
         self._child.stop()
+
+    def speeds(self, known: Speeds) -> Speeds:
+        return self.target.speeds
 
     def look_at(self, model: Model) -> None:
         self._model = model

@@ -1,6 +1,8 @@
 """What `--tune` learns, what it times, and that either verdict gives a right model."""
 
 import numpy as np
+import onnx
+import onnxruntime as ort
 import pytest
 
 from graphopt.analysis.sizes import typical_shape
@@ -60,6 +62,19 @@ def test_a_region_in_a_branch_is_timed_and_the_verdict_is_followed():
     assert (timing["rule"], referee.notes) == ("convolve_as_image", [])
     assert ("Squeeze" in ops(result)) == timing["taken"]
     assert_equivalent(model, result, [BRANCHED_FEEDS, BRANCHED_FEEDS | {"flag": np.array(False)}])
+
+
+def test_offers_are_made_for_the_blocks_of_this_processor(tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "laid.onnx"), 3
+    lone = sketch("float[1,4,8,8] x", "y = Conv(x, w)", w=(1, 4, 1, 1))
+    ort.InferenceSession(lone.SerializeToString(), options)
+    block = onnx.load(options.optimized_model_filepath).graph.initializer[0].dims[0]
+    if block == 1:
+        pytest.skip("onnxruntime has no blocks of channels on this processor")
+    _, referee = tuned(lone, None)
+    speeds = referee.speeds(target_for(OPTIONS).speeds)
+    assert (speeds.channel_block, speeds.other_channel_blocks) == (block, ())
 
 
 def test_layers_that_look_alike_are_timed_once():

@@ -115,6 +115,8 @@ def split_convolution(node: Node, build: Builder) -> list[Value] | None:
     counts = [channels.channel_count(part) or 0 for part in node.outputs]
     if node.attrs.get("axis", 0) % (whole.rank or 1) != 1 or not all(counts):
         return None
+    if any(count % block for count in counts for block in build.target.speeds.other_channel_blocks):
+        return None  # there, each part would work on a half-empty block, and then be reordered
     chain = _from_convolutions(whole) if _is_in_blocks(whole, build) else None
     if chain is None:
         return None

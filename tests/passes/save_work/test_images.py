@@ -220,11 +220,6 @@ GATE = "e = Conv(g, u) s = Sigmoid(e) m = Mul(r, s)"
             f"g = ReduceMean(r, [2, 3]) {GATE}",
             "GlobalAveragePool Conv Sigmoid Resize Mul",
         ),
-        (
-            "s = Sigmoid(r) t = Mul(r, s) p, q = Split<axis=1, num_outputs=2>(t) "
-            "m = Concat<axis=1>(q, p)",
-            "Conv Relu Sigmoid Mul Sigmoid Mul Concat",
-        ),
     ],
 )
 def test_images_stay_in_blocks(middle, expected, tmp_path):
@@ -232,6 +227,37 @@ def test_images_stay_in_blocks(middle, expected, tmp_path):
     after = check_rewrite(model, f"Conv Relu {expected} Conv", **TARGET)
     assert deployed_ops(model, tmp_path).count("ReorderOutput") > 1
     assert deployed_ops(after, tmp_path).count("ReorderOutput") == 1
+
+
+def swapped_halves(channels):
+    body = """a = Conv(x, u) s = Sigmoid(a) t = Mul(a, s) p, q = Split<axis=1, num_outputs=2>(t)
+        m = Concat<axis=1>(q, p) y = Conv(m, w)"""
+    return sketch(IMAGE, body, u=(channels, 16, 1, 1), w=(16, channels, 1, 1))
+
+
+def test_a_split_into_whole_blocks_becomes_two_convolutions(tmp_path):
+    model = swapped_halves(32)
+    after = check_rewrite(model, "Conv Sigmoid Mul Conv Sigmoid Mul Concat Conv", **TARGET)
+    assert deployed_ops(model, tmp_path).count("ReorderOutput") > 1
+    assert deployed_ops(after, tmp_path).count("ReorderOutput") == 1
+
+
+def test_a_split_stays_if_its_parts_fill_only_the_smaller_blocks():
+    check_rewrite(swapped_halves(48), "Conv Sigmoid Mul Split Concat Conv", **TARGET)
+
+
+def pooled(channels):
+    body = "c = Conv(x, u) p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(c) y = Conv(p, w)"
+    return sketch(IMAGE, body, u=(channels, 16, 1, 1), w=(16, channels, 1, 1))
+
+
+def test_padding_that_suits_both_sizes_of_blocks_is_made():
+    after = check_rewrite(pooled(14), "Conv MaxPool Conv", **TARGET)
+    assert weight_shapes(after) == [(16, 16, 1, 1)] * 2
+
+
+def test_padding_that_would_lose_with_the_larger_blocks_is_not_made():
+    assert weight_shapes(optimized(pooled(6), **TARGET)) == [(6, 16, 1, 1), (16, 6, 1, 1)]
 
 
 @pytest.mark.parametrize(
