@@ -7,6 +7,12 @@ from pathlib import Path
 
 TIME_LIMIT = 180
 
+# It loads torch wherever that is installed, and here that is only to export models.
+_ONNXSIM = """
+import runpy, sys
+sys.modules["torch"] = None
+runpy.run_module("onnxsim", run_name="__main__")
+"""
 _ONNXSCRIPT = """
 import sys, onnx_ir, onnxscript.optimizer
 model = onnx_ir.load(sys.argv[1])
@@ -53,7 +59,7 @@ def commands(model, timed_inputs):
     tools = {name: graphopt(name) for name in (PLAIN, UNVERIFIED, FOR_OPENVINO)}
     tools |= {
         TUNED: graphopt(TUNED, "--inputs", timed_inputs),
-        "onnxsim": _peer("-m", "onnxsim"),
+        "onnxsim": _peer("-c", _ONNXSIM),
         "onnxslim": _peer("-m", "onnxslim"),
         "onnxscript": _peer("-c", _ONNXSCRIPT),
         "onnxruntime basic": _peer("-c", _BASIC.format([])),
