@@ -1,4 +1,4 @@
-import tarfile
+import shutil
 
 import pytest
 
@@ -12,8 +12,7 @@ def folder_of(tmp_path_factory):
 
     def unpacked(case):
         if not (root / case.recording).exists():
-            with tarfile.open(RECORDINGS / f"{case.recording}.tar.xz") as archive:
-                archive.extractall(root / case.recording, filter="data")
+            shutil.unpack_archive(RECORDINGS / f"{case.recording}.tar.xz", root / case.recording)
         return root / case.recording / case.key
 
     return unpacked
