@@ -24,6 +24,7 @@ from graphopt.passes import (
     surgery,
     variable_format,
 )
+from graphopt.passes.simplify.dimension_names import name_sizes_apart
 from graphopt.pipeline.plugins import with_installed
 from graphopt.precision import half
 
@@ -68,6 +69,7 @@ _CHOOSE_LOADERS = Once(fit_target.NAME, fit_target.choose_loaders)
 _REPAIR = Once(fit_target.NAME, fit_target.repair)
 _MAKE_LOADABLE = (
     _REPAIR,
+    Once(fit_target.NAME, name_sizes_apart),
     Once("opset", opset.lower_ir_version),
     Once(fit_target.NAME, fit_target.lower_versions, fit_target.remarks),
 )

@@ -16,7 +16,7 @@ from graphopt.options import Options
 from graphopt.pipeline.running import transform
 from graphopt.sources import read_model
 from tests.harness import ops, optimized, session
-from tests.random_graphs.draft import NOT_FINITE, UNEQUAL
+from tests.random_graphs.draft import NOT_FINITE
 
 _MAY_REFUSE = {"Attention", "RotaryEmbedding", "If", "Loop"}  # under --opset or --target
 _MOST_OFFERS = 12  # some offers undo others
@@ -105,7 +105,7 @@ def _deployed(model):
 
 def _require_same_as_deployed(wanted, original, target, feeds, lenient, in_blocks):
     """A feed counts unless the runtime's rewrites spoil the original too."""
-    wanted = wanted[:UNEQUAL]  # the contract leaves out unequal sizes of one name
+    wanted = list(wanted)
     if in_blocks and any(np.isinf(array).any() for array in feeds[NOT_FINITE].values()):
         wanted[NOT_FINITE] = {}  # and what the kernels for blocks of channels make of an infinity
     try:

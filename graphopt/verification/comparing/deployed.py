@@ -12,7 +12,7 @@ from graphopt.runtimes import Mode, Refused, Session, Values
 from graphopt.verification.comparing.distance import distance
 from graphopt.verification.comparing.interface import Translation
 from graphopt.verification.comparing.rounding import Rounding, Suspects, covers, tolerance_for
-from graphopt.verification.running.original import UNEQUAL, Case, Original
+from graphopt.verification.running.original import Case, Original
 from graphopt.verification.running.original_file import OriginalFile
 from graphopt.verification.task import CannotVerify, Mismatch, verdict_on
 
@@ -77,8 +77,7 @@ class DeployedComparison:
     def require_that_both_ran(self) -> None:
         file = self.file
         for case, refusal in self._refusals.items():
-            # To reuse memory, it takes sizes of one name as equal, as the contract says.
-            if case.kind != UNEQUAL and not (case.is_odd and self.policy.may_refuse_odd_inputs):
+            if not (case.is_odd and self.policy.may_refuse_odd_inputs):
                 raise verdict_on(refusal, f"as deployed, the result fails on {case}")
             self.notes.append(f"the result rejects inputs of this kind: {case.kind}")
         if file.way is None or (file.cases and not file.results):

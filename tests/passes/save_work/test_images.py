@@ -284,11 +284,12 @@ def test_equal_shapes_are_declared_so_that_an_add_is_fused(tmp_path):
     assert not optimized(model).graph.value_info
 
 
-def test_shapes_that_may_broadcast_are_not_declared():
+def test_shapes_that_may_broadcast_are_not_declared_equal():
     model = sketch(
         f"{OPEN}, float[N,16,1,W] z", "a = Conv(x, u) c = Conv(z, u) y = Add(a, c)", **SQUARE
     )
-    assert not optimized(model, **TARGET).graph.value_info
+    a, c = (info.type.tensor_type.shape.dim for info in optimized(model, **TARGET).graph.value_info)
+    assert not {size.dim_param for size in a} & {size.dim_param for size in c} - {""}
 
 
 @pytest.mark.parametrize(("height", "padded"), [(4, True), (1, False), ("H", False)])
