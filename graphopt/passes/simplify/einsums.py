@@ -1,9 +1,7 @@
 """Axes along which an Einsum broadcasts."""
 
-from collections import Counter
-from string import ascii_letters
-
 from graphopt.ir.builder import Builder
+from graphopt.ir.einsum import einsum_terms
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 
@@ -15,7 +13,7 @@ def squeeze_broadcast_axes(node: Node, build: Builder) -> Value | None:
     onnx takes each size of the result from the first operand with that letter, also if that is a 1.
     A runtime then refuses a model in which folding shows that the size is another.
     """
-    spelled = _in_letters(node)
+    spelled = einsum_terms(node)
     if spelled is None:
         return None
     *terms, result = spelled
@@ -32,19 +30,3 @@ def squeeze_broadcast_axes(node: Node, build: Builder) -> Value | None:
     if not build.nodes:
         return None
     return build.like(node, inputs, equation=f"{','.join(terms)}->{result}").output
-
-
-def _in_letters(node: Node) -> list[str] | None:
-    """The term of each operand and of the result, with spare letters in the place of dots."""
-    given, arrow, wanted = node.attrs["equation"].replace(" ", "").partition("->")
-    if not arrow:
-        counts = Counter(filter(str.isalpha, given))
-        wanted = "..." * ("..." in given) + "".join(sorted(x for x in counts if counts[x] == 1))
-    spare = "".join(letter for letter in ascii_letters if letter not in given)
-    terms = []
-    for term, value in zip((*given.split(","), wanted), (*node.inputs, node.output), strict=False):
-        dotted = (value.rank or 0) - len(term.replace("...", ""))
-        terms.append(term.replace("...", spare[:dotted][::-1]))
-        if len(terms[-1]) != value.rank:
-            return None
-    return terms if len(terms) == len(node.inputs) + 1 else None

@@ -19,20 +19,21 @@ _MAX_NODES = 1_000_000  # inlining stops at a model of this size
 _MAX_CALL_DEPTH = 64
 
 
-def inline_functions(rewriter: Rewriter) -> None:
+def inline_functions(rewriter: Rewriter, may_grow: bool = False) -> None:
+    """`may_grow` is for a change that the user asked for, and that has to see inside the calls."""
     model = rewriter.model
     for _ in range(_MAX_CALL_DEPTH):
         if not model.header.functions:
             return
         edits = len(rewriter.log.edits)
-        _inline_one_level(rewriter)
+        _inline_one_level(rewriter, may_grow)
         _drop_uncalled(rewriter)
         if len(rewriter.log.edits) == edits:
             return
         rewriter.refresh()
 
 
-def _inline_one_level(rewriter: Rewriter) -> None:
+def _inline_one_level(rewriter: Rewriter, may_grow: bool) -> None:
     model, budget = rewriter.model, rewriter.budget
     nodes = list(model.walk())
     calls: dict[Key, list[Node]] = {}
@@ -50,7 +51,7 @@ def _inline_one_level(rewriter: Rewriter) -> None:
         if any(map(relies_on_names, all_nodes(function.node))):
             continue
         saved = sum(site.source.ByteSize() for site in sites if site.source is not None)
-        growth = max(0, (len(sites) - 1) * function.ByteSize() - saved)
+        growth = 0 if may_grow else max(0, (len(sites) - 1) * function.ByteSize() - saved)
         total += len(sites) * len(function.node)
         if growth > min(_MAX_GROWTH + 16 * budget.per_edit, budget.left or 0) or total > _MAX_NODES:
             continue

@@ -8,6 +8,7 @@ from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import type_of
 from graphopt.options import Options
+from graphopt.passes.simplify.functions import inline_functions
 from graphopt.passes.surgery.pins import drop_unused_inputs, pin_shape
 
 
@@ -16,6 +17,8 @@ def cut_and_free(rewriter: Rewriter, options: Options) -> None:
     graph = rewriter.model.graph
     starts = [name for name in options.start_at if name not in {v.name for v in graph.inputs}]
     pinned = [name for name in starts if name in options.input_shapes]
+    ends = [name for name in options.outputs if name not in graph.declared_outputs]
+    _find_types(rewriter, {*starts, *ends})
     if not pinned:
         _free(rewriter, options)
     if starts:
@@ -24,6 +27,16 @@ def cut_and_free(rewriter: Rewriter, options: Options) -> None:
         pin_shape(rewriter, name, options.input_shapes[name])
     if pinned:
         _free(rewriter, options)
+
+
+def _find_types(rewriter: Rewriter, names: set[str]) -> None:
+    """No type is proved behind a call of a local function, until that is inlined."""
+    if not names or not rewriter.model.header.functions:
+        return
+    rewriter.refresh()
+    for may_grow in (False, True):
+        if any(v.name in names and v.shape is None for v in rewriter.model.graph.values()):
+            inline_functions(rewriter, may_grow)
 
 
 def _free(rewriter: Rewriter, options: Options) -> None:

@@ -1,6 +1,7 @@
 """Cuts, new names and raw data, as the passes make them."""
 
 import numpy as np
+import onnx
 import pytest
 
 from graphopt import GraphoptError
@@ -32,6 +33,28 @@ def test_a_node_stays_for_its_other_result():
     result = optimized(chain(), start_at=["a"])
     feeds = {"a": np.full((1, 2), 3, "f"), "x": np.ones((1, 4), "f"), "z": np.zeros((1, 2), "f")}
     assert_same_outputs({"y": 3 * np.tanh(np.ones((1, 2), "f"))}, run(result, feeds))
+
+
+def calls(count):
+    """With many calls, inlining would grow the file by more than a pass may."""
+    chained = " ".join(f"v{i + 1} = local.block(v{i})" for i in range(count))
+    steps = " ".join(f"step_{i + 1} = Sin(step_{i})" for i in range(20))
+    return onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17, "local" : 1]>
+        g (float[1,4] v0) => (float[1,4] y) {{ {chained} y = Neg(v{count}) }}
+        <domain: "local", opset_import: ["" : 17]> block (step_0) => (step_20) {{ {steps} }}""")
+
+
+@pytest.mark.parametrize("count", [2, 30])
+def test_a_cut_behind_a_local_function_has_its_type(count):
+    model, feeds = calls(count), {"v0": np.ones((1, 4), "f")}
+    front, back = optimized(model, outputs=["v2"]), optimized(model, start_at=["v2"])
+    assert front.graph.output[0].type == back.graph.input[0].type == model.graph.input[0].type
+    assert_same_outputs(run(model, feeds), run(back, run(front, feeds)))
+
+
+def test_a_batch_is_freed_through_many_calls():
+    result = optimized(calls(30), input_shapes={"v0": ["N", 4]})
+    assert run(result, {"v0": np.ones((3, 4), "f")})["y"].shape == (3, 4)
 
 
 def test_names_swap_and_an_interior_value_gives_way():

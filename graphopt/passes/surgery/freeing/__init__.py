@@ -22,7 +22,7 @@ def free(rewriter: Rewriter, freed: list[Freed]) -> None:
         if each.value.default is not None or each.size == 0:
             raise GraphoptError(f"{_subject(each)} can't be freed: it has a default, or is empty")
     rewriter.refresh()
-    inline_functions(rewriter)
+    inline_functions(rewriter, may_grow=True)
     for together in _groups(freed):
         rewriter.refresh()
         try:

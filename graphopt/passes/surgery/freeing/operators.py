@@ -125,6 +125,8 @@ def _side_by_side(node: Node, batch: Batch) -> Place:
     place, *others = {batch.places[value] for value in node.inputs if value in batch.places}
     if node.op == "GridSample":
         is_apart = place.axis == 0
+    elif node.op == "GatherND":
+        is_apart = place.axis < node.attrs.get("batch_dims", 0)
     else:
         is_apart = place.axis != node.attrs.get("axis", 0) % len(shape_of(node.output))
     if others or not is_apart:
@@ -164,8 +166,10 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _of_data(_quantized)),
     **dict.fromkeys(("Resize", "Upsample"), _of_data(reshapes.resize)),
     **dict.fromkeys(("Pad", "Tile"), _of_data(_unless_resized)),
-    **dict.fromkeys(("Concat", "GatherElements", "GridSample"), _side_by_side),
+    **dict.fromkeys(("Concat", "GatherElements", "ScatterElements"), _side_by_side),
+    **dict.fromkeys(("GatherND", "GridSample"), _side_by_side),
     **dict.fromkeys(("MatMul", "MatMulInteger"), products.matmul),
+    "Attention": products.attention,
     "CastLike": lambda node, batch: batch.places[node.inputs[0]],
     "CumSum": _along(lambda n, *_: None if n.inputs[1].scalar is None else [n.inputs[1].scalar]),
     "Einsum": products.einsum,

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
+from graphopt.ir.einsum import einsum_terms
 from graphopt.ir.graph import Node
 from graphopt.passes.surgery.freeing.batch import Batch, Place, Prevented, shape_of
 
-_STATES = {4: 0, 5: 1, 6: 1}  # of a recurrent layer: the batch's axis in lengths and first states
+# Of a recurrent layer: the batch's axis in the data, the lengths and the first states.
+_BATCH_AXES = {0: 1, 4: 0, 5: 1, 6: 1}
 
 
 def elementwise(node: Node, batch: Batch) -> Place:
@@ -61,31 +63,50 @@ def gemm(node: Node, batch: Batch) -> Place:
 
 
 def einsum(node: Node, batch: Batch) -> Place:
-    left, _, right = node.attrs["equation"].replace(" ", "").partition("->")
-    terms = list(zip(node.inputs, left.split(","), strict=True))
+    *terms, result = einsum_terms(node) or [""]
     held = {
-        (term[batch.places[v].axis :][:1], batch.places[v].outer)
-        for v, term in terms
-        if v in batch.places
+        (term[batch.places[value].axis], batch.places[value].outer)
+        for value, term in zip(node.inputs, terms, strict=False)
+        if value in batch.places
     }
-    (letter, outer), *others = held
-    if others or "." in left or letter not in right:
+    if len(held) != 1:
         raise Prevented(node)
-    if any(term.count(letter) != (value in batch.places) for value, term in terms):
+    label, outer = held.pop()
+    if label not in result or any(term.count(label) > 1 for term in terms):
         raise Prevented(node)
-    return Place(right.index(letter), outer)
+    axes = {index: term.index(label) for index, term in enumerate(terms) if label in term}
+    place = Place(result.index(label), outer)
+    for index, axis in list(axes.items()):
+        if shape_of(node.inputs[index], node)[axis] != shape_of(node.output)[place.axis]:
+            del axes[index]  # it is broadcast
+    return in_step(node, batch, axes, place)
 
 
-def recurrent(node: Node, batch: Batch) -> list[Place]:
-    is_batch_first = node.attrs.get("layout", 0)
-    place = batch.places.get(node.inputs[0])
-    if place is None or place.axis != 1 - is_batch_first:
-        raise Prevented(node)
-    for index, value in enumerate(node.inputs[1:], 1):
-        wanted = place._replace(axis=_STATES[index] * place.axis) if index in _STATES else None
+def attention(node: Node, batch: Batch) -> Place:
+    axes = {index: 0 for index in range(len(node.inputs)) if node.input(index)}
+    mask = node.input(3)
+    if mask is not None and (mask.rank != 4 or shape_of(mask)[0] != shape_of(node.output)[0]):
+        shape_of(mask, node)
+        del axes[3]  # it is broadcast
+    first = next(value for value in node.inputs if value in batch.places)
+    return in_step(node, batch, axes, batch.places[first]._replace(axis=0))
+
+
+def in_step(node: Node, batch: Batch, axes: dict[int, int], result: Place) -> Place:
+    """These operands have the rows on these axes, and no other operand has any."""
+    for index, value in enumerate(node.inputs):
+        wanted = result._replace(axis=axes[index]) if index in axes else None
         if value in batch.places:
             if batch.places[value] != wanted:
                 raise Prevented(node)
-        elif wanted is not None and node.input(index):
+        elif wanted is not None:
             batch.repeat(node, index, wanted)
-    return [place._replace(axis=2 * place.axis), place, place]
+    return result
+
+
+def recurrent(node: Node, batch: Batch) -> list[Place]:
+    axis = 1 - node.attrs.get("layout", 0)
+    axes = {index: axis * usual for index, usual in _BATCH_AXES.items() if node.input(index)}
+    first = next(value for value in node.inputs if value in batch.places)
+    place = in_step(node, batch, axes, batch.places[first]._replace(axis=axis))
+    return [place._replace(axis=2 * axis), place, place]
