@@ -43,7 +43,7 @@ class Options:
     dtype: str | None = None
     keep: str | tuple[str | Callable[[Any, Any], float], float] | None = None
     keep_output: str | None = None
-    time_limit: float = TIME_LIMIT
+    time_limit: float | None = None
     input_layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     output_layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     as_step: bool = False

@@ -23,7 +23,7 @@ def print_summary(report: Report) -> None:
     for undone in report.rolled_back:
         print_warning(
             f"{report.source}: rolled back the rule {undone.rule} ({undone.pass_name}) at "
-            f"{undone.node!r}: {undone.mismatch}. This is a bug in the rule; please report it."
+            f"{undone.node!r}, because with that edit {undone.mismatch}"
         )
     warn_if_unverified(report.source, report.verification)
     if report.speed is not None and report.speed.is_slowdown:
@@ -39,7 +39,8 @@ def warn_if_unverified(source: str | None, verification: Verification) -> None:
 
 
 def _lines(report: Report) -> Iterator[Line]:
-    result = f" -> {report.output}" if report.output else " (nothing written)"
+    why = f": {report.objection}" if report.objection else ""
+    result = f" -> {report.output}" if report.output else f" (nothing written{why})"
     yield f"{report.source}{result}", "bold"
     yield from _census(report)
     yield from (_pass_line(name, rules) for name, rules in report.passes.items())

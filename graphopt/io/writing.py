@@ -25,7 +25,7 @@ class StagedModel:
     def __init__(
         self, model: Model, target: Path, folder: Path, spared: Set[Path], apart: bool | None = None
     ) -> None:
-        self.model, self.target = model, target
+        self.model, self.target, self._spared = model, target, spared
         self.path = folder / target.name
         self.weights: Path | None = None
         if place(target) in map(place, model.weight_files):
@@ -53,23 +53,49 @@ class StagedModel:
     def size(self) -> int:
         return sum(path.stat().st_size for path in (self.path, self.weights) if path is not None)
 
-    def commit(self, sources: Watch | None = None) -> None:
-        """`sources` are the files that the model was read from."""
+    def commit(self, sources: Watch | None = None, keeps_old: bool = False) -> Path | None:
+        """`sources` are the files that the model was read from.
+
+        With `keeps_old`, the model at the target stays under another name, which is returned.
+        """
         with about(self.target), locked(self.target.parent):
             if sources is not None:
                 sources.require_unchanged()
-            if self.weights is None:
-                move(self.path, self.target)
+            backup = self._back_up() if keeps_old else None
+            self._move_in()
+        return backup
+
+    def _back_up(self) -> Path:
+        """A copy, so that the target is whole at every moment. Its weights stay where they are."""
+        name = self.target.name
+        paths = map(self.target.with_name, _numbered(name, "orig"))
+        backup = next(p for p in paths if not os.path.lexists(p) and place(p) not in self._spared)
+        copy = self.path.with_name(backup.name)
+        shutil.copyfile(self.target, copy)
+        flush(copy)
+        shutil.copystat(self.target, copy)
+        copy.replace(backup)
+        if self.weights is not None:
+            free = _weights_name(
+                self.target, self._spared | set(map(place, self.model.weight_files))
+            )
+            self.weights = self.weights.rename(self.weights.with_name(free))
+            self.path.write_bytes(encode_apart(self.model, free)[0])
+        return backup
+
+    def _move_in(self) -> None:
+        if self.weights is None:
+            move(self.path, self.target)
+            return
+        home = self.target.with_name(self.weights.name)
+        if self.target.exists():
+            flush(self.weights)
+            if home.exists():
+                self._swap_both(self.weights, home)
                 return
-            home = self.target.with_name(self.weights.name)
-            if self.target.exists():
-                flush(self.weights)
-                if home.exists():
-                    self._swap_both(self.weights, home)
-                    return
-                shutil.copymode(self.target, self.weights)
-            with uninterrupted():
-                self._move_pair(self.weights, home, self.path)
+            shutil.copymode(self.target, self.weights)
+        with uninterrupted():
+            self._move_pair(self.weights, home, self.path)
 
     def _move_pair(self, weights: Path, home: Path, model: Path) -> None:
         """The weights go first, and don't stay without their model."""
@@ -113,7 +139,11 @@ def _weights_name(target: Path, spared: Set[Path]) -> str:
         readers = map(places_behind, models_that_read(path))
         return path.is_file() and all(place(target) in places for places in readers)
 
-    return next(filter(is_free, chain([f"{stem}.data"], (f"{stem}.{n}.data" for n in count(1)))))
+    return next(filter(is_free, _numbered(stem, "data")))
+
+
+def _numbered(stem: str, suffix: str) -> Iterator[str]:
+    return chain([f"{stem}.{suffix}"], (f"{stem}.{n}.{suffix}" for n in count(1)))
 
 
 @contextmanager

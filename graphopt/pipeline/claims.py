@@ -79,8 +79,10 @@ class Claims:
                 raise GraphoptError(f"{write.what} would overwrite {write.path}, which {owner}")
 
     def data_files(self) -> frozenset[Path]:
-        """The claimed places that have a name which a new weights file might get."""
-        return frozenset(each for each in (*self._reads, *self._writes) if each.suffix == ".data")
+        """The claimed places that have a name which new weights or a backup might get."""
+        return frozenset(
+            each for each in (*self._reads, *self._writes) if each.suffix in (".data", ".orig")
+        )
 
     def _owner(self, write: _Write) -> str | None:
         """Why a file that exists must stay. The quick tests, for what a run wrote, come first."""

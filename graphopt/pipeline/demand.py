@@ -4,7 +4,7 @@ import time
 
 from graphopt.errors import unknown_name
 from graphopt.ir.graph import Model
-from graphopt.options import Options
+from graphopt.options import TIME_LIMIT, Options
 from graphopt.pipeline.real_inputs import RealInputs
 from graphopt.pipeline.running import Progress
 from graphopt.precision.examples import Examples
@@ -16,7 +16,8 @@ from graphopt.runtimes import OrtSession, Session
 
 class Demand:
     def __init__(self, original: Model, options: Options, progress: Progress) -> None:
-        self.deadline, self.progress = time.monotonic() + options.time_limit, progress
+        seconds = TIME_LIMIT if options.time_limit is None else options.time_limit
+        self.deadline, self.progress = time.monotonic() + seconds, progress
         self.keep = None if options.keep is None else parse_keep(options.keep)
         names = options.outputs or [value.name for value in original.graph.outputs]
         output = options.keep_output or next(iter(names), "")
@@ -27,7 +28,7 @@ class Demand:
         self.inputs.require_no_nan()
 
     def examples(self, store: Store, runtime: type[Session] = OrtSession) -> Examples:
-        return Examples(self.inputs, self.output, store, self.progress, runtime)
+        return Examples(self.inputs, self.inputs.label, self.output, store, self.progress, runtime)
 
     def floor(self, examples: Examples, model: Model) -> Floor:
         """Once the examples have their answers."""

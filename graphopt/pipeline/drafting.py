@@ -17,7 +17,7 @@ from graphopt.pipeline.blame import Blame
 from graphopt.pipeline.draft import Draft, Stager
 from graphopt.pipeline.report import Rollback
 from graphopt.pipeline.running import Progress, transform
-from graphopt.pipeline.verifying import accepts, subject_of, verifier_for
+from graphopt.pipeline.verifying import objection, subject_of, verifier_for
 from graphopt.precision.half.retrying import Widening
 from graphopt.sources import Source, read_model
 from graphopt.targets import target_for
@@ -43,7 +43,9 @@ class Drafter:
         quantizing, verifier = self._quantizing(), None
         options = self.options if quantizing is None else quantizing.float_options
         if options.verify:
-            verifier = runtimes.enter_context(verifier_for(self.source, options))
+            verifier = runtimes.enter_context(
+                verifier_for(self.source, options, True, self.progress)
+            )
         self.referee = runtimes.enter_context(self._referee())
         widening, floor = Widening(), self._half_floor(files)
 
@@ -65,7 +67,7 @@ class Drafter:
             model = read_model(self.source, self.options.outputs)
         draft.remarks.notes += widening.notes
         draft = floor.judged(draft) if floor else draft
-        if quantizing is not None and accepts(options, draft.verification):
+        if quantizing is not None and not objection(options, draft.verification):
             draft = quantizing.narrowed(draft, verifier, self.stage, files)
         return draft, blame.undone, self._speed(verifier, draft.verification, draft.log)
 

@@ -10,9 +10,8 @@ from typing import Any
 from graphopt.errors import GraphoptError, guarded
 from graphopt.io import StagedModel, stage_model, write_model
 from graphopt.io.exclusion import Watch
-from graphopt.io.places import place
+from graphopt.io.places import place, places_behind
 from graphopt.ir.graph import Model
-from graphopt.ir.log import Log
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.raw_inputs import raw_inputs
 from graphopt.ir.to_proto import model_to_proto
@@ -20,13 +19,14 @@ from graphopt.options import Options, StrPath, from_keywords
 from graphopt.pipeline import slips
 from graphopt.pipeline.custom_ops import using_custom_ops
 from graphopt.pipeline.destinations import claims_for
+from graphopt.pipeline.draft import Draft
 from graphopt.pipeline.drafting import Drafter
+from graphopt.pipeline.originals import difference, is_converted
 from graphopt.pipeline.report import Census, Report, detached
 from graphopt.pipeline.running import Progress, quiet, transform
 from graphopt.pipeline.stages import REHEARSAL
-from graphopt.pipeline.verifying import accepts
+from graphopt.pipeline.verifying import objection
 from graphopt.sources import Source, diagnose, name_of, read_model, stored_size
-from graphopt.verification import Verification
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,8 @@ def optimize(model: Source, **options: Any) -> Result:
     job = _JobInMemory(model, None, from_keywords(Options, options))
     claims_for([job.path] if job.path else [], job.options).require_no_clash()
     report = job.run()
-    if not accepts(job.options, report.verification):
-        verdict = "is unverified" if report.verification.status != "failed" else "differs"
-        raise GraphoptError(f"{job.name}: the result {verdict}: {report.verification.reason}")
+    if report.objection:
+        raise GraphoptError(f"{job.name}: {report.objection}: {report.verification.reason}")
     return Result(job.result, report, job.options.external_data)
 
 
@@ -86,11 +85,24 @@ class Job:
                 draft, undone, speed = drafter.best_draft(model, runtimes, files)
             after = Census.of(draft.staged.model, draft.staged.size)
             edits = [detached(edit) for edit in draft.log.edits]
-            output = self._commit(draft.staged, draft.verification, draft.log)
+            is_measured = draft.remarks.details.get("quantization", {}).get("quality") is not None
+            is_lossy = is_converted(draft.log) and self.options.dtype != "fp32"
+            refusal = objection(self.options, draft.verification, is_lossy and not is_measured)
+            output, backup = (None, None) if refusal else self._commit(draft)
         source, remarks = None if self.path is None else str(self.path), draft.remarks
         said = remarks.notes, [*doubts, *remarks.warnings], remarks.details
         return Report(
-            source, output, before, after, draft.verification, undone, *said, edits, speed
+            source,
+            output,
+            before,
+            after,
+            draft.verification,
+            undone,
+            *said,
+            edits,
+            speed,
+            backup,
+            refusal,
         )
 
     def _rehearse(self) -> None:
@@ -116,15 +128,23 @@ class Job:
     def _in_place(self) -> bool:
         return bool(self.path and self.target and place(self.path) == place(self.target))
 
-    def _commit(self, staged: StagedModel, verification: Verification, log: Log) -> str | None:
+    def _commit(self, draft: Draft) -> tuple[str | None, str | None]:
+        """Returns where the result went, and where the original did if it had to move."""
         # A file that is already optimal keeps its bytes, whoever serialized them.
+        staged = draft.staged
         has_moved = bool(staged.weights) != bool(staged.model.weight_files)
         moves_weights = has_moved and self.options.external_data is not None
-        unchanged = self._in_place and not log.edits and not moves_weights
-        if self.target is None or unchanged or not accepts(self.options, verification):
-            return None
-        staged.commit(self.read_files)
-        return str(self.target)
+        unchanged = self._in_place and not draft.log.edits and not moves_weights
+        if self.target is None or unchanged:
+            return None, None
+        why = None
+        if self.path is not None and place(self.target) in places_behind(self.path):
+            why = difference(self.options, draft.log, draft.verification)
+            why = "is no Paddle program" if staged.model.from_paddle else why
+        backup = staged.commit(self.read_files, keeps_old=why is not None)
+        if backup is not None:
+            draft.remarks.notes.append(f"the original stays as {backup}, since the result {why}")
+        return str(self.target), None if backup is None else str(backup)
 
 
 class _JobInMemory(Job):
@@ -134,8 +154,10 @@ class _JobInMemory(Job):
         model.weight_files = frozenset()  # the caller gets one message, so that is what is verified
         return stage_model(model, target)
 
-    def _commit(self, staged: StagedModel, verification: Verification, log: Log) -> None:
+    def _commit(self, draft: Draft) -> tuple[None, None]:
+        staged = draft.staged
         if staged.weights is None:
             self.result = ModelProto.FromString(staged.path.read_bytes())
         else:
             self.result = model_to_proto(staged.model)  # too large to be serialized whole
+        return None, None

@@ -2,24 +2,24 @@
 
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from graphopt.data.given import given_sets
 from graphopt.errors import GraphoptError
 from graphopt.io.packing import pack
 from graphopt.ir.graph import Model
-from graphopt.options import Options, one_by_one
+from graphopt.options import Options
 from graphopt.pipeline.running import plain_conversion
 from graphopt.pipeline.verifying import policy_for
 from graphopt.runtimes import Refused, Values
 from graphopt.runtimes.child import Child, Died
 from graphopt.runtimes.child_main import BrokeDown
 from graphopt.verification.comparing.interface import Translation
-from graphopt.verification.inputs.given import load_given
 from graphopt.verification.running.front import Front
 
 _SECONDS = 600
@@ -33,13 +33,13 @@ class RealInputs(Sequence[Values]):
         self._model, self._policy = original, policy_for(options)
         policy = self._policy if renamed else replace(self._policy, renames={})
         self._translation = Translation(original.header, original.header, policy)
-        self._sets = one_by_one(options.inputs)
+        self._sets = given_sets(original, options)
 
     def __len__(self) -> int:
         return len(self._sets)
 
     def __getitem__(self, index: Any) -> Any:
-        (given,) = load_given(self._model, self._policy, [self._sets[index]], ())
+        given = self._sets[index]
         if not self._policy.starts:
             return self._translation(given.feeds)
         try:
@@ -63,9 +63,11 @@ class RealInputs(Sequence[Values]):
     def first(self) -> Values | None:
         return next(iter(self), None)
 
+    def label(self, index: int) -> str:
+        return self._sets[index].label
+
     def require_no_nan(self) -> None:
-        for index, (source, feeds) in enumerate(zip(self._sets, self, strict=True), 1):
+        for index, feeds in enumerate(self):
             for name, feed in feeds.items():
                 if isinstance(feed, np.ndarray) and feed.dtype.kind == "f" and np.isnan(feed).any():
-                    label = f"given set {index}" if isinstance(source, Mapping) else source
-                    raise GraphoptError(f"{label}: the input {name!r} holds NaN")
+                    raise GraphoptError(f"{self.label(index)}: the input {name!r} holds NaN")

@@ -58,6 +58,8 @@ class Report:
     details: dict[str, Any]
     edits: list[Edit] = field(repr=False)
     speed: Speed | None = None
+    backup: str | None = None  # the original, if a result that is not its equal has replaced it
+    objection: str | None = None  # why the result was not accepted
 
     @property
     def passes(self) -> dict[str, dict[str, int]]:
@@ -72,6 +74,8 @@ class Report:
             "format_version": FORMAT_VERSION,
             "source": self.source,
             "output": self.output,
+            "backup": self.backup,
+            "objection": self.objection,
             "before": {"nodes": self.before.nodes, **asdict(self.before)},
             "after": {"nodes": self.after.nodes, **asdict(self.after)},
             "passes": self.passes,

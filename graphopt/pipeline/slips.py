@@ -7,11 +7,12 @@ from typing import Any
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.raw_inputs import raw_inputs
-from graphopt.options import QUANTIZED_BITS, Options, one_by_one
+from graphopt.options import QUANTIZED_BITS, VERIFY_TIMEOUT, Options, one_by_one
 from graphopt.targets import target_for
 
 # How frameworks print a size that is open. As a name, it would tie all such sizes together.
 _OPEN = ("none", "null", "nil", "nan", "unknown", "unk", "dynamic", "dyn", "any", "_")
+_FOR_A_SEARCH = "--inputs, and --dtype int8, int4, or fp16 with --keep"
 _TYPES = ("fp32", "fp16", *QUANTIZED_BITS)
 
 
@@ -27,7 +28,8 @@ def as_meant(options: Options) -> Options:
         )
     if options.keep is not None and options.dtype not in ("fp16", *QUANTIZED_BITS):
         raise GraphoptError("--keep needs --dtype int8, int4 or fp16; all else keeps the answers")
-    if (options.keep is not None or options.keep_output is not None) and not options.inputs:
+    names_output = options.keep_output is not None and options.dtype is not None
+    if (options.keep is not None or names_output) and not options.inputs:
         raise GraphoptError("--keep needs --inputs, on which to measure the quality")
     if options.external_data not in (None, True, False):
         raise GraphoptError(f"external_data is True or False, not {options.external_data!r}")
@@ -48,8 +50,21 @@ def _has_none(given: Any) -> bool:
 
 
 def doubts(options: Options) -> Iterator[str]:
-    if options.inputs and not (options.verify or options.tune or options.dtype):
+    is_quantized = options.dtype in QUANTIZED_BITS
+    has_floor = bool(options.inputs) and (is_quantized or options.keep is not None)
+    runs_inputs = options.verify or options.tune or is_quantized or options.dtype == "fp16"
+    if options.inputs and not runs_inputs:
         yield "--inputs has no effect with verification off"
+    if options.custom_ops and not (options.verify or options.tune or options.inputs):
+        yield "--custom-ops has no effect with verification off"
+    if options.verify_timeout != VERIFY_TIMEOUT and not options.verify:
+        yield "--verify-timeout has no effect with verification off"
+    for flag, given in (
+        ("--time-limit", options.time_limit),
+        ("--keep-output", options.keep_output),
+    ):
+        if given is not None and not has_floor:
+            yield f"{flag} has no effect without {_FOR_A_SEARCH}"
     for name in options.skip:
         if name in (options.passes or ()):
             yield f"--passes and --skip both name {name}, so it does not run"

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from graphopt.data.given import given_sets
 from graphopt.ir.graph import Model
 from graphopt.ir.raw_inputs import raw_inputs
 from graphopt.options import VERIFY_TIMEOUT, Feeds, Options, StrPath
 from graphopt.pipeline.custom_ops import using_custom_ops
-from graphopt.pipeline.running import plain_conversion
+from graphopt.pipeline.running import Progress, plain_conversion, quiet
 from graphopt.precision.half.widening import has_halves
 from graphopt.sources import Source, as_deployed, read_model
 from graphopt.targets import target_for
@@ -37,13 +38,16 @@ def verify(
         return verifier.check(subject_of(b))
 
 
-def verifier_for(source: Source, options: Options, interior: bool = True) -> "Verifier":
+def verifier_for(
+    source: Source, options: Options, interior: bool = True, progress: Progress = quiet
+) -> "Verifier":
     from graphopt.verification.verifier import Verifier
 
     original = subject_of(source, options.outputs)
     if options.dtype == "fp32" and not has_halves(original.model):
         options = replace(options, dtype=None)  # nothing is converted, so nothing is forgiven
-    return Verifier(original, policy_for(options, interior), options.inputs, options.expect)
+    sets = given_sets(original.model, options)
+    return Verifier(original, policy_for(options, interior), sets, progress)
 
 
 def policy_for(options: Options, interior: bool = True) -> Policy:
@@ -67,10 +71,17 @@ def policy_for(options: Options, interior: bool = True) -> Policy:
     )
 
 
-def accepts(options: Options, verification: Verification) -> bool:
-    """Whether a result may be handed to the user."""
-    status = verification.status
-    return status == "verified" if options.require_verified else status != "failed"
+def objection(options: Options, verdict: Verification, is_unmeasured: bool = False) -> str | None:
+    """Why a result must not be handed to the user. `is_unmeasured` is said of a lossy one."""
+    if verdict.status == "failed":
+        return "the result differs"
+    if verdict.status != "unverified":
+        return None
+    if options.expect:
+        return "--expect could not be checked"
+    if is_unmeasured:
+        return f"the result has narrower numbers ({options.dtype}), and is unverified"
+    return "the result is unverified" if options.require_verified else None
 
 
 def subject_of(source: Source, outputs: Sequence[str] = ()) -> Subject:

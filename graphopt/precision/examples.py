@@ -24,12 +24,14 @@ class Examples:
     def __init__(
         self,
         sets: Sequence[Values],
+        label: Callable[[int], str],
         output: str,
         store: Store,
         progress: Callable[[str], None],
         runtime: type[Session] = OrtSession,
     ) -> None:
         self.runtime = runtime  # for the candidates
+        self.label = label
         self.sets, self.output, self.store, self.progress = sets, output, store, progress
         self.all = range(len(sets))
         self.calibrating = _thinned(self.all[::2])
@@ -47,7 +49,7 @@ class Examples:
                 try:
                     answer, digests = remote.call(_watched_run, feeds, self.output, watched, share)
                 except FAILURES as failure:
-                    cause = f"the model rejects input set {index + 1}: {failure}"
+                    cause = f"the model rejects {self.label(index)}: {failure}"
                     raise GraphoptError(cause) from failure
                 self.store.note(index, answer)
                 self.shapes.append({name: np.shape(feed) for name, feed in feeds.items()})

@@ -113,7 +113,7 @@ def _require_fit(keep: Keep, examples: Examples) -> None:
         raise GraphoptError(f"the correlation of {name!r}, a single number, needs six input sets")
     for index in examples.all:
         if np.isnan(examples.answer(index)).any():
-            raise GraphoptError(f"the output {name!r} holds NaN for input set {index + 1}")
+            raise GraphoptError(f"the output {name!r} holds NaN for {examples.label(index)}")
     marked = (measure.score(each, each * 0) < 1 for each in map(examples.answer, examples.all))
     if measure.name == "overlap" and not any(marked):
         raise GraphoptError(f"overlap needs numbers above 0.3, which {name!r} never has; {advice}")

@@ -26,15 +26,29 @@ def announce(activity: str) -> None:
     _reply(ANNOUNCEMENT, activity)
 
 
-def limit_memory(allowed: int) -> None:
-    """In a child, a vast allocation then fails at once, like any other refusal."""
+def limit_memory(allowed: int | None) -> None:
+    """In a child, a vast allocation then fails at once, like any other refusal.
+
+    None allows all the memory that the machine has.
+    """
     if sys.platform == "linux" and _parent is not None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        allowed = allowed or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         soft, hard = _limits_at_start()
         most = allowed if soft == resource.RLIM_INFINITY else min(allowed, soft)
         resource.setrlimit(resource.RLIMIT_DATA, (most, hard))
+
+
+def peak_memory() -> int | None:
+    """The most bytes that this process has held, where the system tells."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 @cache

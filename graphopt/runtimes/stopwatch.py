@@ -53,3 +53,9 @@ def in_turns(
 
 def speedup(before: Sequence[float], after: Sequence[float]) -> Median:
     return Median.of([a / b for a, b in zip(before, after, strict=True)])
+
+
+def reported_speedup(before: Sequence[float], after: Sequence[float]) -> Median:
+    """The ratio of the two medians, since they are shown beside it. Its range is the pairs'."""
+    paired, ratio = speedup(before, after), Median.of(before).value / Median.of(after).value
+    return Median(ratio, min(paired.low, ratio), max(paired.high, ratio))

@@ -20,7 +20,7 @@ from graphopt.passes.lookup_tables.distribution import describe_reader, table_na
 from graphopt.pipeline import slips
 from graphopt.pipeline.destinations import claims_for, doubts_about_output, names_folder
 from graphopt.pipeline.running import plain_conversion
-from graphopt.pipeline.verifying import accepts, verifier_for
+from graphopt.pipeline.verifying import objection, verifier_for
 from graphopt.runtimes import Openable
 from graphopt.serving import manifest
 from graphopt.serving.detaching import Layout, arranged_rows, detach, forget_table, layout_of
@@ -74,7 +74,7 @@ def split(
         opened.fill(stored)
         warnings += [*staying, *opened.doubts()]
         verification = _verify(path, staged.path, store, options)
-        size, accepted = staged.size, accepts(options, verification)
+        size, accepted = staged.size, not objection(options, verification)
         if accepted:
             staged.commit(read_files)
     tables = [table for table, _ in stored]

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,8 +18,8 @@ from graphopt.ir.proto import ModelProto
 from graphopt.ir.shapes import Analysis
 from graphopt.runtimes import Openable, Refused, Session, Values
 from graphopt.runtimes.child import Child, Died
-from graphopt.runtimes.child_main import BrokeDown
-from graphopt.runtimes.stopwatch import in_turns, speedup
+from graphopt.runtimes.child_main import BrokeDown, peak_memory
+from graphopt.runtimes.stopwatch import in_turns, reported_speedup
 from graphopt.verification import Subject
 from graphopt.verification.inputs.filling import Filler, Style
 from graphopt.verification.inputs.sizes import Shapes, Sizer
@@ -50,7 +49,7 @@ def bench(
     if given is None:
         progress("inputs")
         given = _made_up(*subjects[0], pins, runtime)
-    models = []
+    models: list[Facts] = []
     for name, subject in subjects:
         progress(f"load {name}")
         with _running(name) as child:
@@ -63,13 +62,14 @@ def bench(
         times = child.call(math.inf, _together, runtime, files, given, threads, seconds)
     for facts, taken in zip(models, times, strict=True):
         facts["latency"] = _latency(taken)
+        facts["operators"] = _within(facts["latency"]["median"], facts["operators"])
     shapes = {
         name: list(feed.shape) for name, feed in given.items() if isinstance(feed, np.ndarray)
     }
     found: Facts = {"format_version": FORMAT_VERSION, "runtime": runtime.name, "threads": threads}
     found |= {"shapes": shapes, "made_up_inputs": feeds is None, "models": models}
     if len(times) == 2:
-        found["speedup"], *found["speedup_range"] = speedup(*times)
+        found["speedup"], *found["speedup_range"] = reported_speedup(*times)
     return found
 
 
@@ -126,20 +126,16 @@ def _alone(runtime: type[Session], file: Openable, feeds: Values, threads: int) 
     loaded = time.perf_counter()
     session.run(feeds)
     runs = min(max(int(1 / (time.perf_counter() - loaded)), 2), _MOST_PROFILED_RUNS)
-    facts = {"load_seconds": loaded - start, "peak_memory": _peak_memory()}
+    facts = {"load_seconds": loaded - start, "peak_memory": peak_memory()}
     del session
     operators = runtime.profile(file, feeds, runs, threads)
     return facts | {"operators": dict(sorted(operators.items(), key=lambda item: -item[1]))}
 
 
-def _peak_memory() -> int | None:
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+def _within(latency: float, operators: Mapping[str, float]) -> dict[str, float]:
+    """A profiler adds time of its own to each node, which may be several times a small one's."""
+    scale = min(latency / (sum(operators.values()) or 1), 1)
+    return {op: seconds * scale for op, seconds in operators.items()}
 
 
 def _together(

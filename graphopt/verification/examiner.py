@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from graphopt.data.dataset import InputSet
 from graphopt.io.packing import Packed
 from graphopt.ir import dtypes
 from graphopt.ir.facts import GRADIENT
 from graphopt.ir.proto import ModelProto
 from graphopt.runtimes import Mode, Openable, OrtSession, Session, Values
-from graphopt.runtimes.child_main import announce, limit_memory
+from graphopt.runtimes.child_main import announce, limit_memory, peak_memory
 from graphopt.verification.comparing.deployed import DeployedComparison
 from graphopt.verification.comparing.freed import compare_freed_sizes
 from graphopt.verification.comparing.halves import nodes_at_fault
@@ -43,11 +44,10 @@ _MEMORY_PER_KEPT_BYTE = 4
 class Examiner:
     def __init__(self, task: Task) -> None:
         """Runs the original. Raises GraphoptError if it rejects the user's inputs."""
-        limit_memory(task.memory)
         self.task, self.programs = task, programs_of(task.original)
         self.originals: dict[str, Original | CannotVerify] = {}
         self.last: DeployedComparison | None = None
-        self._rounded: Comparison | None = None  # the last one in true float16
+        self._compared: Comparison | None = None  # the last one of the main program
         self.is_step = task.policy.is_step and STEP in self.programs
         self.main = STEP if self.is_step else INFERENCE  # the program that the result's file runs
         for name, program in self.programs.items():
@@ -57,16 +57,45 @@ class Examiner:
                 except CannotVerify as obstacle:
                     self.originals[name] = obstacle
         ran = (each for each in self.originals.values() if isinstance(each, Original))
-        limit_memory(task.memory + _MEMORY_PER_KEPT_BYTE * sum(each.kept_bytes for each in ran))
+        kept = _MEMORY_PER_KEPT_BYTE * sum(each.kept_bytes for each in ran)
+        limit_memory(None if task.given else task.memory + kept)
         main = self.originals[self.main]
         self.file = OriginalFile(task, main if isinstance(main, Original) else None)
 
     def check(self, file: Openable, candidate: Packed) -> Verification:
-        self._rounded = None
+        self._compared = None
         verdict = _verdict(lambda: self._check(file, programs_of(candidate)))
-        if self._rounded is None:
+        return self._with_nodes_to_widen(verdict, self._compared)
+
+    def check_further(self, given: InputSet) -> Verification:
+        """The last candidate on one more of the user's sets, of which nothing is kept."""
+        last, original = self.last, self.originals[self.main]
+        assert last is not None and isinstance(original, Original)
+        try:
+            original = original.on(given)
+        except CannotVerify as obstacle:
+            return Verification("unverified", str(obstacle))
+        deployed = DeployedComparison(self.file.on(original), last.translation)
+        comparison = self._compared and self._compared.on(original)
+
+        def check() -> Verification:
+            if (session := last.session) is not None:
+                deployed.run(lambda: session)
+            if comparison is None:
+                deployed.judge({})
+                return summarize_served(deployed)
+            comparison.run()
+            deployed.judge(comparison.drifted)
+            return summarize([comparison], deployed)
+
+        return self._with_nodes_to_widen(_verdict(check), comparison)
+
+    def _with_nodes_to_widen(
+        self, verdict: Verification, comparison: Comparison | None
+    ) -> Verification:
+        if comparison is None or not self.task.policy.rounds_halves:
             return verdict
-        return replace(verdict, to_widen=nodes_at_fault(self._rounded, verdict.status == "failed"))
+        return replace(verdict, to_widen=nodes_at_fault(comparison, verdict.status == "failed"))
 
     def check_quantized(
         self, file: Openable, candidate: Packed, in_float: Verification
@@ -103,10 +132,13 @@ class Examiner:
             state = [output for output in program.outputs if output.endswith(NEXT)]
             program = program.cut([*self.task.policy.kept_outputs, *state])
         announce("")
+        # The limit is for made-up sizes. The user's own inputs take what they need.
+        limit_memory(None if self.task.given else self.task.memory)
         original = Original(program, self.task)
-        if name == self.main:
-            for given in self.task.given:
-                original.run_given(given.label, given.feeds, given.expected)
+        for given in self.task.given if name == self.main else ():
+            original.run_given(given)
+        if self.task.given:
+            limit_memory(self.task.memory + _MEMORY_PER_KEPT_BYTE * (peak_memory() or 0))
         run_trials(original, self._initial_state())
         return original
 
@@ -203,11 +235,12 @@ class Examiner:
             rounded = truly_rounded(program.model)
             program = Program(ModelProto.FromString(rounded.message), rounded.folder)
         comparison = Comparison(original, program, runtime, translation)
-        if self.task.policy.rounds_halves and name == self.main:
-            self._rounded = comparison
+        if name == self.main:
+            self._compared = comparison
         if not comparison.outputs:
             raise CannotVerify("the models have no output to compare")
         comparison.run()
+        comparison.require_telling_outputs()
         return comparison
 
 

@@ -74,7 +74,7 @@ class TargetCheck:
         except (TimeoutError, BrokeDown, Died) as error:
             return self._without_verdict(verdict, error)
         if all(each.fault for each in found):
-            return _unverified(verdict, f"in {self._name}, the quantized result {found[0].fault}")
+            return Verification("failed", f"in {self._name}, the quantized result {found[0].fault}")
         return verdict
 
     def speed(self) -> Speed | None:

@@ -1,13 +1,14 @@
 """What a verification found."""
 
 import textwrap
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 Status = Literal["verified", "unverified", "skipped", "failed"]
 
 _WIDTH = 76  # the summary indents these lines by four
 _NAME = 36
+_MOST_NAMED_SETS = 14
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,25 @@ class Verification:
         fields = [(key, item) for key, item in asdict(self).items() if key != "to_widen"]
         return {key: list(item) if isinstance(item, tuple) else item for key, item in fields}
 
+    def joined(self, later: "Verification") -> "Verification":
+        """With the verdict on further input sets."""
+        if later.status != "verified":
+            return later
+        worse = max(self, later, key=lambda each: (bool(each.to_widen), each.output_error))
+        return replace(
+            self,
+            inputs=self.inputs + later.inputs,
+            shapes=self.shapes + later.shapes,
+            largest_error=max(self.largest_error, later.largest_error),
+            output_error=max(self.output_error, later.output_error),
+            output_difference=max(self.output_difference, later.output_difference),
+            rejudged=max(self.rejudged, later.rejudged),
+            sensitive=tuple(dict.fromkeys(self.sensitive + later.sensitive)),
+            untaken_branches=later.untaken_branches,
+            notes=tuple(dict.fromkeys(self.notes + later.notes)),
+            to_widen=worse.to_widen,
+        )
+
     def describe(self) -> list[str]:
         """A headline, then details."""
         if self.status == "skipped":
@@ -48,8 +68,11 @@ class Verification:
         values = _count(self.outputs, "output")
         if self.interior_values:
             values += f" and {_count(self.interior_values, 'interior value')}"
+        kinds = list(dict.fromkeys(self.inputs))
+        if len(kinds) > _MOST_NAMED_SETS + 1:
+            kinds[_MOST_NAMED_SETS:] = [f"{len(kinds) - _MOST_NAMED_SETS} more"]
         lines = [
-            f"inputs: {', '.join(dict.fromkeys(self.inputs))}",
+            f"inputs: {', '.join(kinds)}",
             f"{values}, largest relative error {self.largest_error:.2g}",
         ]
         if self.plain_conversion:

@@ -12,7 +12,7 @@ _FELT_SLOWDOWN, _FELT_SECONDS = 0.95, 20e-6
 @dataclass(frozen=True)
 class Speed:
     runtime: str
-    speedup: float  # the median over pairs of runs, on one thread
+    speedup: float  # `seconds_before` over `seconds_after`, which are medians on one thread
     low: float  # the range that the true speed-up is likely in
     high: float
     runs: int

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from graphopt.data.dataset import InputSet, Shapes
 from graphopt.io.packing import Packed
 from graphopt.runtimes import Openable, Refused
-from graphopt.verification.inputs.given import Given
 from graphopt.verification.policy import Policy
 
 CANDIDATE = "the result"  # what the child announces once the original has run
@@ -15,8 +15,9 @@ class Task:
     file: Openable  # of the original
     original: Packed  # as graphopt reads that file
     policy: Policy
-    given: list[Given]
-    memory: int  # the bytes that the child may take
+    given: list[InputSet]  # the user's first sets; the others come one by one
+    largest: Shapes  # of the largest of all the user's sets
+    memory: int  # the bytes that the child may take for made-up inputs
     crashed: frozenset[str] = frozenset()  # the announced activities that ended an earlier child
 
 

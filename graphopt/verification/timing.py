@@ -4,7 +4,7 @@ import numpy as np
 
 from graphopt.ir import dims
 from graphopt.runtimes import Session, Values
-from graphopt.runtimes.stopwatch import Median, in_turns, speedup
+from graphopt.runtimes.stopwatch import Median, in_turns, reported_speedup
 from graphopt.verification.comparing.deployed import DeployedComparison
 from graphopt.verification.speed import ENOUGH_RUNS, Speed
 
@@ -40,7 +40,7 @@ def speed_of(
     before, after = _time(sessions, feeds, is_real)
     return Speed(
         sessions[0].name,
-        *speedup(before, after),
+        *reported_speedup(before, after),
         len(before),
         Median.of(before).value,
         Median.of(after).value,

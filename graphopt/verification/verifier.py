@@ -2,19 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
+from graphopt.data.dataset import Dataset
 from graphopt.io.packing import pack
-from graphopt.options import Feeds, StrPath
 from graphopt.runtimes import Openable, Refused, Session
 from graphopt.runtimes.child import Child, Died
 from graphopt.runtimes.child_main import BrokeDown
 from graphopt.verification.examiner import Examiner
 from graphopt.verification.in_target import TargetCheck
-from graphopt.verification.inputs.given import load_given
 from graphopt.verification.policy import Policy
 from graphopt.verification.result import Verification
 from graphopt.verification.speed import Speed
@@ -27,7 +26,7 @@ _MEMORY_PER_WEIGHT_BYTE = 12  # both models, their excerpts, and the activations
 _MEMORY_PER_NODE = 32 << 10
 _MEMORY_PER_INPUT_ELEMENT = 4096
 
-Arrays = Sequence[Feeds | StrPath]
+KEPT_SETS = 3  # of the user's; the others are compared one by one, and then forgotten
 
 
 class Verifier:
@@ -37,13 +36,14 @@ class Verifier:
     """
 
     def __init__(
-        self, original: Subject, policy: Policy, inputs: Arrays = (), expect: Arrays = ()
+        self, original: Subject, policy: Policy, sets: Dataset, progress: Callable[[str], None]
     ) -> None:
+        self._sets, self._progress = sets, progress
         self._timeout, self._from_paddle = policy.timeout, original.model.from_paddle
         self._target = TargetCheck(original.file, policy) if policy.target else None
         self._child: Child | None = Child()
         try:
-            self._task = make_task(original, policy, inputs, expect)
+            self._task = make_task(original, policy, sets)
         except BaseException:
             self._stop()
             raise
@@ -59,7 +59,7 @@ class Verifier:
 
     def check(self, candidate: Subject) -> Verification:
         verdict = self._ask(Examiner.check, candidate.file, pack(candidate.model))
-        return self._in_target(candidate.file, verdict)
+        return self._in_target(candidate.file, self._on_further_sets(verdict))
 
     def check_quantized(self, candidate: Subject, in_float: Verification) -> Verification:
         """For the quantized form of a candidate that has just had this verdict."""
@@ -80,14 +80,25 @@ class Verifier:
 
     def check_served(self, file: Openable, serve: Callable[[], Session]) -> Verification:
         """For a file that answers only through `serve`, which must be fit to pickle."""
-        return self._ask(Examiner.check_served, file, serve)
+        return self._on_further_sets(self._ask(Examiner.check_served, file, serve))
+
+    def _on_further_sets(self, verdict: Verification) -> Verification:
+        for index in range(KEPT_SETS, len(self._sets)):
+            if verdict.status != "verified":
+                break
+            self._progress(f"verify: set {index + 1} of {len(self._sets)}")
+            further = self._ask(Examiner.check_further, self._sets[index], may_restart=False)
+            verdict = verdict.joined(further)
+        return verdict
 
     def _in_target(self, file: Openable, verdict: Verification) -> Verification:
         if self._target is None or self._child is None or verdict.status != "verified":
             return verdict
         return self._target.judge(file, self._child.call(math.inf, Examiner.samples), verdict)
 
-    def _ask(self, check: Callable[..., Verification], *arguments: object) -> Verification:
+    def _ask(
+        self, check: Callable[..., Verification], *arguments: object, may_restart: bool = True
+    ) -> Verification:
         deadline, verdict = time.monotonic() + self._timeout, None
         while verdict is None:
             if self._child is None:
@@ -102,16 +113,17 @@ class Verifier:
                 verdict = Verification("unverified", f"the comparison broke down: {error}")
             except Died as death:
                 self._stop()
-                verdict = self._after(death)
+                verdict = self._after(death, may_restart)
         if verdict.status == "unverified":
             self._stop()  # it may have given up, or be short of memory
         return replace(verdict, plain_conversion=self._from_paddle)
 
-    def _after(self, death: Died) -> Verification | None:
+    def _after(self, death: Died, may_restart: bool) -> Verification | None:
         """None if it is worth starting again, without what the original crashed on."""
         if death.during == CANDIDATE and death.crashed:
             return Verification("failed", "the runtime crashed on the result, not on the original")
-        if death.during in ("", CANDIDATE) or len(self._task.crashed) >= _MAX_CRASHES:
+        may_restart &= len(self._task.crashed) < _MAX_CRASHES
+        if death.during in ("", CANDIDATE) or not may_restart:
             return Verification("unverified", str(death))
         self._task = replace(self._task, crashed=self._task.crashed | {death.during})
         return None
@@ -122,10 +134,9 @@ class Verifier:
             self._child = None
 
 
-def make_task(original: Subject, policy: Policy, inputs: Arrays, expect: Arrays) -> Task:
-    model = original.model
-    given, packed = load_given(model, policy, inputs, expect), pack(model)
-    elements = sum(getattr(feed, "size", 0) for each in given for feed in each.feeds.values())
+def make_task(original: Subject, policy: Policy, sets: Dataset) -> Task:
+    model, packed, elements = original.model, pack(original.model), 0
+    largest = max(sets.shapes, key=lambda each: sum(map(math.prod, each.values())), default={})
     for value in model.graph.inputs:
         declared = value.declared.type.tensor_type.shape.dim if value.declared else ()
         sizes = policy.pinned_shapes.get(value.name) or [dim.dim_value for dim in declared]
@@ -133,4 +144,4 @@ def make_task(original: Subject, policy: Policy, inputs: Arrays, expect: Arrays)
     memory = _BASE_MEMORY + _MEMORY_PER_WEIGHT_BYTE * packed.nbytes
     memory += _MEMORY_PER_NODE * sum(len(graph.nodes) for graph in model.graphs())
     memory += min(_MEMORY_PER_INPUT_ELEMENT * elements, 8 << 30)
-    return Task(original.file, packed, policy, given, memory)
+    return Task(original.file, packed, policy, list(sets.part(slice(KEPT_SETS))), largest, memory)

@@ -106,3 +106,18 @@ def test_python_warns_of_a_typo_too():
 def test_other_commands(command, save):
     assert "without --around" in command("show", save(MODEL), "--depth", 5).err
     assert "compared with itself" in command("verify", save(MODEL), "./model.onnx").err
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--time-limit 420",
+        "--keep-output y",
+        "--dtype int8 --time-limit 5",
+        "--verify-timeout 5",
+    ],
+)
+def test_no_flag_is_dropped_in_silence(command, save, flags):
+    flag = flags.split()[-2]
+    told = command("optimize", save(MODEL), "--no-verify", *flags.split())
+    assert f"{flag} has no effect" in told.err

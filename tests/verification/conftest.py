@@ -1,5 +1,6 @@
 import pytest
 
+from graphopt.data.given import given_sets
 from graphopt.io.packing import pack
 from graphopt.options import Options
 from graphopt.pipeline.verifying import policy_for, subject_of
@@ -15,7 +16,7 @@ def examine():
     def examine(original, candidate=None, internal=True, **options):
         given = [parse(m) if isinstance(m, str) else m for m in (original, candidate or original)]
         (a, b), options = map(subject_of, given), Options(**options)
-        task = make_task(a, policy_for(options, internal), options.inputs, options.expect)
+        task = make_task(a, policy_for(options, internal), given_sets(a.model, options))
         return Examiner(task).check(b.file, pack(b.model))
 
     return examine

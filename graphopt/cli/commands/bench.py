@@ -87,7 +87,7 @@ def _operators(profiles: list[dict[str, float]]) -> Iterator[Line]:
     names = sorted({op for each in profiles for op in each})
     names.sort(key=lambda op: -max(each.get(op, 0) for each in profiles))
     if names:
-        yield "  time by operator, as the runtime's profiler has it", "bold"
+        yield "  time by operator, in the shares of the runtime's profiler", "bold"
     groups = {op: [op] for op in names[:_SHOWN_OPERATORS]}
     if rest := names[_SHOWN_OPERATORS:]:
         groups[f"{len(rest)} more"] = rest

@@ -14,13 +14,12 @@ from graphopt.cli.pass_diff import print_pass_diff
 from graphopt.cli.summary import print_summary
 from graphopt.cli.terminal import BAD_INPUT, FINDING, ProgressBar, print_error, print_warning
 from graphopt.errors import GraphoptError
-from graphopt.options import TIME_LIMIT, VERIFY_TIMEOUT, Options
+from graphopt.options import VERIFY_TIMEOUT, Options
 from graphopt.pipeline.batch import Outcome, run_in_processes, run_task
 from graphopt.pipeline.destinations import Destinations, Task
 from graphopt.pipeline.report import discard_report, write_reports
 from graphopt.pipeline.slips import as_meant
 from graphopt.pipeline.stages import selected_passes
-from graphopt.pipeline.verifying import accepts
 
 Texts = list[str] | None
 Paths = list[Path] | None
@@ -61,7 +60,7 @@ def optimize(
     tune: Annotated[bool, _speed("Time the alternatives on this machine.", None, "--tune")] = False,
     keep: Annotated[str | None, _speed("The floor of quality.", "top1:0.98")] = None,
     keep_output: Annotated[str | None, _speed("The output to measure.", "NAME")] = None,
-    time_limit: Annotated[float, _speed("Seconds to search.", "SECONDS", min=0)] = TIME_LIMIT,
+    time_limit: Annotated[float | None, _speed("Seconds to search.", "SECONDS", min=0)] = None,
     opset: Annotated[int | None, _speed("Convert to this opset.", "N")] = None,
     trust_dim_names: Annotated[bool, _speed("Take sizes of one name as equal.")] = False,
     start_at: Annotated[Texts, _surgery("Make this value an input.", "NAME")] = None,
@@ -156,7 +155,7 @@ def optimize(
             if options.diff:
                 print_pass_diff(outcome.edits, diff_full)
             print_summary(outcome)
-            if not accepts(options, outcome.verification) or (fail_on_change and outcome.edits):
+            if outcome.objection or (fail_on_change and outcome.edits):
                 code = code or FINDING
     if report is not None and reports:
         write_reports(Path(report), reports, as_list=len(tasks) > 1)

@@ -46,5 +46,5 @@ def verify(
         print_warning(f"{a} and {b} are one file, which was compared with itself")
     if result.status == "unverified":
         print_warning(f"{b} was not compared with {a}")
-    if not verifying.accepts(Options(require_verified=require_verified), result):
+    if verifying.objection(Options(require_verified=require_verified), result):
         raise typer.Exit(FINDING)

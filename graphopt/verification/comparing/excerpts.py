@@ -9,7 +9,12 @@ from graphopt.ir import dtypes
 from graphopt.ir.from_proto import copy_without
 from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto
 from graphopt.runtimes import Session, Values
-from graphopt.verification.running.messages import defaulted, import_standard_operators
+from graphopt.verification.running.messages import (
+    defaulted,
+    import_standard_operators,
+    subgraphs,
+    walk,
+)
 from graphopt.verification.running.programs import Program
 from graphopt.verification.running.runner import Runner
 
@@ -34,6 +39,7 @@ class Excerpt:
         graph.name = "excerpt"
         nodes, read = program.needed(wanted, cuts)
         weights = defaulted(source)
+        inner_noise = noise
         noise = {name: how for name, how in noise.items() if name in read and name not in weights}
         graph.initializer.extend(t for t in source.initializer if t.name in read)
         graph.sparse_initializer.extend(
@@ -58,6 +64,8 @@ class Excerpt:
             for name in node.output:
                 if name in noise and name not in cuts:
                     _add_noise(graph, name, *noise[name])
+        for inner in [each for node in walk(graph.node) for each in subgraphs(node)]:
+            _add_inner_noise(inner, inner_noise)
         self.fetched = {name: name + _OWN * (name in cuts) for name in wanted}
         declared = {value.name: value.type.tensor_type.elem_type for value in source.output}
         for name, fetched in self.fetched.items():
@@ -70,6 +78,16 @@ class Excerpt:
         feeds = {fed: known[name] for name, fed in self.fed.items() if name in known}
         values = self.runner.run(feeds, seconds)
         return {name: values[fetched] for name, fetched in self.fetched.items()}
+
+
+def _add_inner_noise(graph: GraphProto, noise: Mapping[str, tuple[int, float]]) -> None:
+    nodes = [graph.node.pop(0) for _ in range(len(graph.node))]
+    for node in nodes:
+        noisy = [name for name in node.output if name in noise]
+        node.output[:] = [name + _EXACT * (name in noisy) for name in node.output]
+        graph.node.append(node)
+        for name in noisy:
+            _add_noise(graph, name, *noise[name])
 
 
 def _add_noise(graph: GraphProto, name: str, dtype: int, amount: float) -> None:

@@ -43,6 +43,14 @@ class Comparison:
         self.rejudged: set[str] = set()
         self.sensitive: dict[str, None] = {}
         self._inexact: set[str] = set()  # the values that differ at all
+        self._explained: Suspects = {}  # by rounding
+        self._runner: Runner | None = None
+
+    def on(self, original: Original) -> "Comparison":
+        """For other cases of the same original. It takes over the open session, if it may."""
+        other = Comparison(original, self.program, self.runtime, self.translation)
+        other._runner = None if original.random else self._runner
+        return other
 
     def run(self) -> None:
         """Raises Mismatch or CannotVerify."""
@@ -58,15 +66,16 @@ class Comparison:
             (case, name), found = next(iter(unexplained.items()))
             what = "output" if name in self.outputs else "value"
             raise Mismatch(f"the {what} {name!r} {found.example} ({case})")
-        if not self.interior:
-            self._require_telling_outputs(left)
+        self._explained = left
 
     def _known(self, case: Case) -> Values:
         return self.translation(case.feeds | case.values)
 
     def _run_freely(self) -> Suspects:
         try:
-            runner = Runner(self.runtime, self.program, self.interior)
+            runner = self._runner = self._runner or Runner(
+                self.runtime, self.program, self.interior
+            )
         except Refused as refusal:
             raise verdict_on(refusal, f"{self.runtime.name} can't load the result") from refusal
         self.interior = runner.watched
@@ -102,17 +111,21 @@ class Comparison:
         return found
 
     def _require_expected(self, case: Case, got: Values) -> None:
-        for name, want in self.translation(case.expected).items():
-            if name not in got:
-                self.notes.append(f"{name!r} was expected, but is no value of the result")
-                continue
+        """A value that the passes have removed is taken from the original."""
+        expected, got = self.translation(case.expected), self.translation(case.values) | got
+        if lacking := [name for name in expected if name not in got]:
+            fault = f"{lacking[0]!r} was expected, but is no value of the result"
+            if not self.policy.kept_outputs or len(lacking) == len(expected):
+                raise CannotVerify(fault)
+            self.notes.append(fault)
+        for name, want in ((name, want) for name, want in expected.items() if name in got):
             if isinstance(got[name], np.ndarray) and want.dtype.kind == got[name].dtype.kind:
                 want = want.astype(got[name].dtype)
             found = distance(want, got[name], self.tolerance or _EXPECT_TOLERANCE)
             if found.wrong:
                 raise Mismatch(f"against --expect, {name!r} {found.example} ({case.kind})")
         if case.expected:
-            self.notes.append(f"the outputs for {case.kind} are as expected")
+            self.notes.append("the outputs are as --expect has them")
 
     def _recomputed(self, suspects: Suspects, cuts: list[str]) -> Suspects:
         """The suspects that still differ when the candidate is fed the original's `cuts`."""
@@ -137,9 +150,10 @@ class Comparison:
                 raise verdict_on(refusal, "a difference could not be traced") from refusal
         return {key: found for key, found in left.items() if found.wrong}
 
-    def _require_telling_outputs(self, explained: Suspects) -> None:
-        for name in self.outputs:
-            found = [each for (_, other), each in explained.items() if other == name]
+    def require_telling_outputs(self) -> None:
+        """If nothing else was compared, most runs must give outputs that mean something."""
+        for name in () if self.interior else self.outputs:
+            found = [each for (_, other), each in self._explained.items() if other == name]
             blind = [
                 each for each in found if each.error > _CHAOTIC and each.wrong > each.size / 10
             ]

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.ir import dtypes
+from graphopt.ir import dtypes, facts
+from graphopt.ir.facts import Trait
 from graphopt.runtimes import Refused, Values
 from graphopt.verification.comparing.distance import Distance, distance
 from graphopt.verification.comparing.excerpts import Excerpt
@@ -93,11 +94,18 @@ class Rounding:
         """Whole numbers are sizes, counts or masks, which no rounding changes."""
         cases = [case.feeds | case.values for case in self.original.cases]
         least = _NOISES[dtypes.FLOAT16] if self.policy.half_precision else 0
-        return {
-            name: (dtype, max(least, _NOISES[dtype]))
+        types = {
+            name: dtype
             for name, dtype in self._types(cases[0], cases[0]).items()
             if dtype in _NOISES and any(_has_fractions(c[name]) for c in cases if name in c)
         }
+        # What is inside a branch or a loop is not seen, but a layer's sums are rounded.
+        model = self.original.model
+        for node in model.walk():
+            is_layer = node.graph is not model.graph and facts.has(node, Trait.LAYER)
+            if is_layer and node.output.name and node.output.dtype in _NOISES:
+                types[node.output.name] = node.output.dtype
+        return {name: (dtype, max(least, _NOISES[dtype])) for name, dtype in types.items()}
 
 
 def _has_fractions(array: Any) -> bool:

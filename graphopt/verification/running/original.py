@@ -1,22 +1,24 @@
 """Runs a program of the original on the inputs that it accepts, and keeps the results."""
 
+import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from graphopt.analysis.sizes import elements, sizes_given
+from graphopt.data.dataset import InputSet
+from graphopt.data.given import as_input, fits_pin
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.shapes import Analysis
 from graphopt.runtimes import OrtSession, ReferenceSession, Refused, Session, Values
 from graphopt.runtimes.child_main import announce
-from graphopt.verification.inputs.given import as_input, fits_pin
 from graphopt.verification.inputs.raw import from_raw_data
-from graphopt.verification.inputs.sizes import Recipe, Sizer
+from graphopt.verification.inputs.sizes import Recipe, Shapes, Sizer
 from graphopt.verification.policy import Policy
 from graphopt.verification.running.branches import Branches
 from graphopt.verification.running.messages import copied, defaulted
@@ -67,7 +69,8 @@ class Original:
         optional = defaulted(program.proto.graph)
         self.required = [value for value in self.model.graph.inputs if value.name not in optional]
         self.sizer = Sizer(self.required, task.policy.pinned_shapes)
-        self.watched, self.unwatched = _watched(self.model, self.random, self.sizer)
+        shapes = self.sizer.shapes(Recipe()), task.largest
+        self.watched, self.unwatched = _watched(self.model, self.random, shapes)
         self.starts = [
             v.name for v in self.model.graph.values() if v.producer and v.name in task.policy.starts
         ]
@@ -117,8 +120,17 @@ class Original:
         self.work += self.task.original.nbytes // _WEIGHT_DISCOUNT
         return self._keep(Case(kind, feeds, values)) if wanted(values) else None
 
-    def run_given(self, label: str, feeds: Values, expected: Values) -> None:
-        feeds = feeds | self.pins
+    def on(self, given: InputSet) -> "Original":
+        """A copy that holds this one case, to be compared and then forgotten."""
+        alone = copy.copy(self)
+        alone.cases = []
+        if self.random:  # it draws the same numbers as a candidate only from the start
+            alone.runner = self._open(self.runner.runtime)
+        alone.run_given(given)
+        return alone
+
+    def run_given(self, given: InputSet) -> None:
+        label, feeds = given.label, given.feeds | self.pins
         announce(label)
         if label in self.task.crashed:
             raise CannotVerify(f"{self.runner.runtime.name} crashed on {label}")
@@ -131,7 +143,7 @@ class Original:
         if misfit := self._misfit(values):
             raise GraphoptError(f"on {label}, {misfit}")
         self.attempts += 1
-        self._keep(Case(label, feeds, values, expected))
+        self._keep(Case(label, feeds, values, given.expected))
 
     def _misfit(self, values: Values) -> str | None:
         """Why the result, which starts at some of these values, would refuse them."""
@@ -193,7 +205,7 @@ def pinned_feeds(model: Model, policy: Policy) -> Values:
     return pins
 
 
-def _watched(model: Model, random: set[str], sizer: Sizer) -> tuple[list[str], int]:
+def _watched(model: Model, random: set[str], shapes: Iterable[Shapes]) -> tuple[list[str], int]:
     """The interior values to compare, and how many more there are than memory allows.
 
     What follows from weights alone can be as large as they are, and shows in its users.
@@ -204,8 +216,8 @@ def _watched(model: Model, random: set[str], sizer: Sizer) -> tuple[list[str], i
         if draws or any(value in varying for value in node.reads()):
             varying.update((value, None) for value in node.outputs if value.name)
     values = [value for value in varying if value.producer and value.container is None]
-    assumed = sizes_given(model.graph.inputs, sizer.shapes(Recipe()))
-    total = sum(elements(value, assumed) for value in values)
+    sizes = (sizes_given(model.graph.inputs, each) for each in shapes if each)
+    total = max((sum(elements(value, assumed) for value in values) for assumed in sizes), default=0)
     stride = math.ceil(max(len(values) / _MAX_WATCHED, total / _MAX_WATCHED_ELEMENTS, 1))
     kept = [v.name for index, v in enumerate(values) if index % stride == 0 or v.name in random]
     return kept, len(values) - len(kept)

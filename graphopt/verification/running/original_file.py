@@ -1,5 +1,6 @@
 """Has a runtime open the user's own file, and run it on the inputs that were found to suit it."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -44,6 +45,14 @@ class OriginalFile:
     def is_deployed(self) -> bool:
         return self.way is not None and self.way[1] is Mode.DEPLOYED
 
+    def on(self, original: Original) -> "OriginalFile":
+        """A copy that runs the open file on other cases."""
+        other = copy.copy(self)
+        other.original, other.results = original, {}
+        if self.session is not None:
+            other._run_cases(self.session)
+        return other
+
     def unoptimized(self, case: Case) -> Values:
         """What the file gives with the runtime's optimizations off; nothing if it then fails."""
         with suppress(Refused):
@@ -56,14 +65,18 @@ class OriginalFile:
         with self._trying(f"opening in {runtime.name}, {mode}"):
             session = runtime(self.task.file, mode)
         self.way, self.session = (runtime, mode), session
+        self._run_cases(session)
+
+    def _run_cases(self, session: Session) -> None:
         # A training step is fed its state, which the file holds as constants.
         constants = (
             {v.name for v in self.original.model.graph.initializers} if self.original else set()
         )
         constants.difference_update(session.inputs)
         for number, case in enumerate(self.cases):
+            activity = f"set {number}, {case.kind}, in {self.way}"
             if constants.isdisjoint(case.feeds):
-                with suppress(Refused), self._trying(f"set {number} in {runtime.name}, {mode}"):
+                with suppress(Refused), self._trying(activity):
                     self.results[case] = session.run(case.feeds, self.task.policy.timeout / 4)
 
     @contextmanager

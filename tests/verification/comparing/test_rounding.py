@@ -98,3 +98,22 @@ def test_bfloat16_rounds_more_than_float16(examine, last, status):
     after = f"{head} {{ a = Mul(x, k) s = Sin(a) y = {last}(s) }}"
     models = (parse(text, k=np.float32(12)) for text in (before, after))
     assert examine(*models, dtype="fp32").status == status
+
+
+def test_rounding_inside_a_branch_is_seen(examine):
+    text = """g (float[2,64] x, bool c) => (float[2,64] y) {{
+      y = If(c) <then_branch = t () => (float[2,64] p) {{ {} b = Mul(a, far) p = Sin(b) }},
+                 else_branch = e () => (float[2,64] q) {{ q = Abs(x) }}>
+    }}"""
+    weights = {"w": (64, 64), "far": np.float32(100)}
+    original, reordered, wrong = (
+        parse(text.format(product), third=np.float32(1 / 3), three=np.float32(3), **weights)
+        for product in (
+            "a = MatMul(x, w)",
+            "s = Mul(x, third) m = MatMul(s, w) a = Mul(m, three)",
+            "m = MatMul(x, w) a = Mul(m, three)",
+        )
+    )
+    verdict = examine(original, reordered)
+    assert verdict.status == "verified" and verdict.sensitive == ("y",)
+    assert examine(original, wrong).status == "failed"

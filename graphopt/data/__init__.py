@@ -1,0 +1,1 @@
+"""Input sets: those that the user gives, and those that are made up."""
