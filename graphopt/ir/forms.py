@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.graph import ABSENT, Node, Value
+from graphopt.ir.proto import TensorProto
 
 GRID_MODES, _SOFTMAX_BY_AXIS = 11, 13  # the opsets that brought them
 _WITH_ARGUMENTS = ("Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Pad", "Tile", "Resize")
@@ -83,6 +84,11 @@ def _is_no_image(node: Node, _opset: int) -> bool:
     return node.inputs[0].rank not in (None, 4)
 
 
+def _has_four_bits(node: Node, _opset: int) -> bool:
+    types = (value.dtype for value in (*node.inputs, *node.outputs))
+    return any(dtype in (TensorProto.INT4, TensorProto.UINT4) for dtype in types)
+
+
 ANY = Form((), "", lambda _node, _opset: True)
 OPEN_ARGUMENT = Form(
     ("Reshape", "Expand", "Slice", "Split", "Tile", "Pad", "Resize", "Range", "ConstantOfShape"),
@@ -96,7 +102,7 @@ SHARED_ARGUMENT = Form(
     is_wording=True,
 )
 NO_KERNEL_SHAPE = Form(
-    ("Conv", "ConvTranspose"),
+    ("Conv", "ConvTranspose", "QLinearConv"),
     "without kernel_shape",
     lambda node, _: "kernel_shape" not in node.attrs,
     is_wording=True,
@@ -155,4 +161,16 @@ TRUNCATION = Form(
         and node.output.dtype in dtypes.INTEGERS
         and not _is_fixed(node.inputs[0])
     ),
+)
+OF_BYTES = Form(
+    ("Clip", "Slice"),
+    "of 8-bit integers",
+    lambda node, _: node.inputs[0].dtype in (dtypes.INT8, dtypes.UINT8),
+)
+UNSIGNED_GATHER = Form(
+    ("Gather",), "of uint8", lambda node, _: node.inputs[0].dtype == dtypes.UINT8
+)
+FOUR_BITS = Form(("QuantizeLinear", "DequantizeLinear"), "of 4-bit integers", _has_four_bits)
+EIGHT_BIT_BLOCKS = Form(
+    ("com.microsoft.MatMulNBits",), "of 8 bits", lambda node, _: node.attrs.get("bits") == 8
 )

@@ -49,6 +49,7 @@ class Rewriter:
         self._build = Builder(model, model.graph, self.analysis, target)
         self.budget = self._build.budget
         self.protects = False
+        self.must_load = False  # the target once took every node, so it must take the result
         self._replaced: list[tuple[Value, Value, bool]] = []  # old, new, old was an output
         self._loose: list[Value] = []
         self._rewired: list[Node] = []

@@ -93,6 +93,15 @@ class Target:
         fitting = (form for form in self.missing_forms if node.op in form.ops and not node.suspect)
         return [form for form in fitting if form.applies(node, opset)]
 
+    def takes(self, needs: Iterable[str | Form], opset: int) -> bool:
+        """Whether it has all these operators, and forms of operators, in this opset."""
+        return all(
+            each not in self.missing_forms
+            if isinstance(each, Form)
+            else each not in self.missing_operators and self.runs(each, opset)
+            for each in needs
+        )
+
     def runs(self, op: str, opset: int) -> bool:
         """Whether its kernel of this operator still serves in this opset."""
         return op not in self.kernels_end or opset < self.kernels_end[op]

@@ -20,7 +20,7 @@ from graphopt.pipeline.verifying import subject_of
 from graphopt.precision import account, marks
 from graphopt.precision.convolutions import RULES_FOR_FLOAT_ONLY
 from graphopt.precision.guards import drop_nan_guard
-from graphopt.precision.products.layer import BLOCK_KERNEL, INT4_OPSET, INTEGER_OPSET
+from graphopt.precision.opsets import opset_for
 from graphopt.precision.quantizer import Quantizer, Request
 from graphopt.precision.store import Store
 from graphopt.runtimes import RUNTIMES, OrtSession
@@ -41,16 +41,13 @@ class Quantizing:
         if original.training or options.as_step:
             raise GraphoptError("a training model can't be quantized, as its weights change")
         self.demand = Demand(original, options, progress)
-        needed = (
-            INT4_OPSET if self.bits == 4 and not self.target.offers(BLOCK_KERNEL) else INTEGER_OPSET
-        )
         float_only = RULES_FOR_FLOAT_ONLY if options.inputs else ()
         self.float_options = replace(
             options,
             dtype=None,
             keep=None,
             skip=(*options.skip, *names_of(TIMED_RULES), *float_only),
-            opset=options.opset or (needed if original.opset < needed else None),
+            opset=options.opset or opset_for(original, self.bits, self.target),
             inputs=options.inputs[: max(_VERIFIED_SETS, len(options.expect))],
         )
 
@@ -88,6 +85,7 @@ class Quantizing:
         def open_copy() -> Rewriter:
             model = read_model(draft.staged.path)
             rewriter = Rewriter(model, None, self.options.trust_dim_names, self.target)
+            rewriter.keep_loadable_in([self.target])
             rewriter.refresh()
             return rewriter
 

@@ -67,11 +67,13 @@ _RENAME = Once("surgery", surgery.rename, needs_shapes=False)
 REHEARSAL = (*_SURGERY, _RENAME)  # finds what is wrong with these options, before any long work
 _CHOOSE_LOADERS = Once(fit_target.NAME, fit_target.choose_loaders)
 _REPAIR = Once(fit_target.NAME, fit_target.repair)
+_NOTE_IF_LOADABLE = Once(fit_target.NAME, fit_target.note_if_loadable)
 _MAKE_LOADABLE = (
     _REPAIR,
     Once(fit_target.NAME, name_sizes_apart),
     Once("opset", opset.lower_ir_version),
     Once(fit_target.NAME, fit_target.lower_versions, fit_target.remarks),
+    Once(fit_target.NAME, fit_target.require_loadable),
 )
 
 PIPELINE = (
@@ -82,6 +84,7 @@ PIPELINE = (
     Once("opset", opset.convert, opset.remarks),
     Once(fit_target.NAME, fit_target.lower_opset),
     _CHOOSE_LOADERS,
+    _NOTE_IF_LOADABLE,
     Once(runtime_fusions.NAME, runtime_fusions.keep_patterns),
     Rounds(),
     Once("opset", opset.convert_further),
@@ -92,6 +95,7 @@ PIPELINE = (
     Rounds(),
     Once("tune", lambda rewriter, _options: rewriter.referee.look_at(rewriter.model)),
     Rounds(with_late_passes=True),
+    _NOTE_IF_LOADABLE,
     Once("dtype", half.convert),
     _REPAIR,
     Rounds(with_late_passes=True),
@@ -105,7 +109,7 @@ Stage = Once | Rounds
 
 def narrowing_stages(narrow: Callable[[Rewriter, Options], None]) -> tuple[Stage, ...]:
     """What follows once the float result is verified, and a search has chosen the layers' forms."""
-    return Once("dtype", narrow), _CHOOSE_LOADERS, Rounds(), *_MAKE_LOADABLE
+    return _CHOOSE_LOADERS, _NOTE_IF_LOADABLE, Once("dtype", narrow), Rounds(), *_MAKE_LOADABLE
 
 
 @cache

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from graphopt.errors import GraphoptError
 from graphopt.ir.target import Target
 from graphopt.options import Options
+from graphopt.runtimes import OrtSession
 from graphopt.targets.onnxruntime import ONNXRUNTIME
 from graphopt.targets.onnxruntime_versions import VERSIONS
 from graphopt.targets.opencv import OPENCV
@@ -25,7 +26,10 @@ def target_for(options: Options) -> Target:
 
 
 def target_named(given: str) -> Target:
-    """As in `openvino` or `onnxruntime:1.17`. A third number in the version is passed over."""
+    """As in `openvino` or `onnxruntime:1.17`. A third number in the version is passed over.
+
+    `onnxruntime` alone is the installed version.
+    """
     name, has_version, version = str(given).lower().partition(":")
     if name not in TARGETS:
         near = get_close_matches(name, TARGETS, 1)
@@ -33,7 +37,7 @@ def target_named(given: str) -> Target:
         known = ", ".join([*TARGETS, f"{ONNXRUNTIME.name}:VERSION"])
         raise GraphoptError(f"there is no target {given!r}{hint}; the targets are {known}")
     if not has_version:
-        return TARGETS[name]
+        return onnxruntime_of(OrtSession.version()) if name == ONNXRUNTIME.name else TARGETS[name]
     if name != ONNXRUNTIME.name:
         raise GraphoptError(f"there is no target {given!r}; {name} takes no version")
     release = re.fullmatch(r"(\d+\.\d+)(\.\d+)?", version)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from graphopt.ir import forms
 from graphopt.ir.target import Quirk, Target
 from graphopt.targets.onnxruntime import ONNXRUNTIME
 
@@ -19,14 +20,17 @@ _LOADS = {
 }
 _FIRST_KERNEL = {"DeformConv": 25, "TensorScatter": 25}
 # The opset at which a kernel ended, and the version that has it there again.
-_GAPS = {"QLinearMatMul": (21, 20), "LpNormalization": (22, 25)}
-_BLOCKS_OF_EIGHT_BITS = 23
+_GAPS = {"QLinearMatMul": (21, 20), "LpNormalization": (22, 25), "QuantizeLinear": (23, 24)}
+# The version from which it takes each form.
+_FIRST_WITH_FORM = {forms.FOUR_BITS: 19, forms.EIGHT_BIT_BLOCKS: 22}
+_FIRST_WITH_OWN_OPERATORS = 17
 
 
 def _older(minor: int) -> Target:
     opset, ir, ml = _LOADS[max(first for first in _LOADS if first <= minor)]
     missing = {op for op, first in _FIRST_KERNEL.items() if minor < first}
     gaps = {op: end for op, (end, mended) in _GAPS.items() if minor < mended}
+    own = ONNXRUNTIME.own_operators if minor >= _FIRST_WITH_OWN_OPERATORS else frozenset()
     return replace(
         ONNXRUNTIME,
         version=f"1.{minor}",
@@ -34,9 +38,10 @@ def _older(minor: int) -> Target:
         newest_ir=ir,
         newest_of_domain={"ai.onnx.ml": ml},
         missing_operators=ONNXRUNTIME.missing_operators | missing,
+        missing_forms=tuple(form for form, first in _FIRST_WITH_FORM.items() if minor < first),
         kernels_end={**ONNXRUNTIME.kernels_end, **gaps},
         quirks=ONNXRUNTIME.quirks | {Quirk.MISHANDLES_EMPTY_INPUTS},
-        own_operators=ONNXRUNTIME.own_operators if minor >= _BLOCKS_OF_EIGHT_BITS else frozenset(),
+        own_operators=own,
         worth_an_opset={},  # their fused kernels were not timed
     )
 

@@ -45,6 +45,8 @@ OPENCV = replace(
         forms.EMPTY_RESHAPE,
         forms.CROPPING_PAD,
         forms.UNEVEN_SPLIT,
+        forms.OF_BYTES,
+        forms.FOUR_BITS,
         # It loads these, and gives wrong answers.
         forms.INNER_TILE,
         forms.UNEVEN_SEQUENCE_PADS,
@@ -54,6 +56,7 @@ OPENCV = replace(
         forms.RESIZE_OF_CHANNELS,
         forms.PADDED_AVERAGE,
         forms.TRUNCATION,
+        forms.UNSIGNED_GATHER,
     ),
     takes_unused_inputs=False,
     computes_constants=False,

@@ -21,6 +21,7 @@ from graphopt.precision.convolutions.weights import Filters, for_integers
 from graphopt.precision.layer import Workshop
 from graphopt.precision.store import Store
 from graphopt.targets import target_for
+from graphopt.targets.opencv import OPENCV
 from tests.harness import loaded, ops, run, sketch
 
 SAME = "pads=[1,1,1,1]"
@@ -55,9 +56,10 @@ def images(count, first=0, shape=(1, 16, 12, 14)):
     return [{"x": normal(*shape, seed=seed)} for seed in range(first, first + count)]
 
 
-def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS):
-    target = target_for(Options(target="onnxruntime"))
+def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS, target="onnxruntime"):
+    target = target_for(Options(target=target))
     rewriter, _ = loaded(model, target=target)
+    rewriter.keep_loadable_in([target])
     layers, store = KIND.find(rewriter.model), Store(folder)
     watches = dict.fromkeys(watch for layer in layers for watch in layer.watches())
     probe = onnx.ModelProto.FromString(model.SerializeToString())
@@ -72,9 +74,10 @@ def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS):
     return rewriter, layers, Workshop(8, rewriter.model.opset, target, [estimate], store)
 
 
-def in_forms(model, folder, *forms, sets=None):
+def in_forms(model, folder, *forms, sets=None, target="onnxruntime"):
     """The forms are given to the layers in turn."""
-    rewriter, layers, shop = calibrated(model, folder, images(8) if sets is None else sets)
+    sets = images(8) if sets is None else sets
+    rewriter, layers, shop = calibrated(model, folder, sets, target=target)
     KIND.apply(rewriter, list(zip(layers, itertools.cycle(forms))), shop)
     rewriter.refresh()
     result = model_to_proto(rewriter.model)
@@ -132,6 +135,19 @@ def test_a_region_stays_in_integers(tmp_path, between, form):
     assert not len(ort.InferenceSession(result.SerializeToString()).run(None, empty)[0])
     found = deployed_ops(result, tmp_path)
     assert found.count("QuantizeLinear") == found.count("DequantizeLinear") == 1
+
+
+@pytest.mark.parametrize("between", BETWEEN)
+def test_a_region_has_only_what_opencv_takes(tmp_path, between):
+    def lacking(model):
+        rewriter, _ = loaded(model)
+        found = (form for node in rewriter.model.walk() for form in OPENCV.obstacles(node, 18))
+        return [form.words for form in found if not form.is_wording]
+
+    model = network(f"{BETWEEN[between]} y = Conv<{SAME}>(c, u)")
+    result = in_forms(model, tmp_path, Form.INTEGERS, target="opencv")
+    assert "QLinearConv" in ops(result) and error(model, result) < 0.05
+    assert lacking(result) == lacking(model) == []
 
 
 @pytest.mark.parametrize(

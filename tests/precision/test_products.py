@@ -141,3 +141,16 @@ def test_what_is_no_layer(inputs, body):
     rewriter = Rewriter(read_model(sketch(inputs, body, w=normal(64, 64))))
     rewriter.refresh()
     assert KIND.find(rewriter.model) == []
+
+
+@pytest.mark.parametrize("method", [Method.DYNAMIC, Method.BLOCKS_4, Method.STORED])
+@pytest.mark.parametrize("given", ["x", "r"], ids=["in one layer", "in another layer"])
+def test_an_addend_may_be_the_result_of_another_product(tmp_path, method, given):
+    body = f"a = Gemm(x, w) r = Relu(a) y = Gemm({given}, v, a)"
+    model, form = (
+        sketch("float[N,64] x", body, "y", 21, w=normal(64, 64), v=normal(64, 64)),
+        Form(method),
+    )
+    result = in_form(model, form, tmp_path)
+    onnx.checker.check_model(result, full_check=True)
+    assert_near(model, result, {"x": normal(5, 64)}, form)

@@ -9,7 +9,7 @@ import pytest
 import graphopt
 from graphopt.ir.rules import rule
 from graphopt.passes import simplify
-from tests.harness import parse, sketch
+from tests.harness import ort, parse, sketch
 
 PLAIN = "g (float[2,3,4] x) => (float[2,3,4] y) { a = Neg(x) b = Neg(a) y = Relu(b) }"
 DETERMINANT = "g (float[2,3,3] x) => (float[2] y) { a = Neg(x) b = Neg(a) [det] y = Det(b) }"
@@ -96,3 +96,21 @@ def test_bench_runs_in_the_target(command, save):
     model = save("g (float[64,64] x) => (float[64,64] y) { y = MatMul(x, x) }")
     facts = json.loads(command("bench", model, "--target=openvino", "--seconds=0", "--json").out)
     assert facts["runtime"] == "openvino" and facts["models"][0]["operators"]
+
+
+def test_onnxruntime_alone_is_the_installed_version(monkeypatch):
+    monkeypatch.setattr(ort, "__version__", "1.22.1")
+    result = graphopt.optimize(parse(PLAIN, 23), target="onnxruntime", verify=False).model
+    assert result.opset_import[0].version == 22
+
+
+def test_an_opset_that_the_target_lacks_is_refused(command, save):
+    flags = "--target", "onnxruntime:1.17", "--opset", "21"
+    assert "loads no opset above 20" in command("optimize", save(PLAIN), *flags, expect=2).err
+    assert not Path("model.opt.onnx").exists()
+
+
+def test_the_opset_is_lowered_for_the_quantizer_of_1_23():
+    model = sketch("float[4] x", "y = QuantizeLinear(x, 0.5)", "y", 24)
+    result = graphopt.optimize(model, target="onnxruntime:1.23").model
+    assert result.opset_import[0].version == 22

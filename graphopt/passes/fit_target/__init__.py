@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from graphopt.errors import GraphoptError
 from graphopt.ir import dims, forms
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
@@ -23,10 +24,17 @@ RULE_NAMES = names_of(_RULES)
 
 def lower_opset(rewriter: Rewriter, options: Options) -> None:
     """To the newest that the target runs the model in. Raises GraphoptError if that can't be."""
-    if rewriter.target.is_chosen and options.opset is None:
-        wanted = last_opset(rewriter.model, rewriter.target)
-        if wanted < rewriter.model.opset:
+    model, target = rewriter.model, rewriter.target
+    if not target.is_chosen:
+        return
+    if options.opset is None:
+        if (wanted := last_opset(model, target)) < model.opset:
             opset.convert(rewriter, replace(options, opset=wanted))
+    elif options.opset > target.newest_opset:
+        raise GraphoptError(
+            f"{target.name} {target.version} loads no opset above {target.newest_opset}, "
+            f"so it can't take --opset {options.opset}"
+        )
 
 
 def choose_loaders(rewriter: Rewriter, options: Options) -> None:
@@ -38,6 +46,22 @@ def choose_loaders(rewriter: Rewriter, options: Options) -> None:
         current = (each for each in TARGETS.values() if model.opset <= each.opset_of_its_day)
         fitted = (_for_one_batch(each) if _has_fixed_rows(model) else each for each in current)
         rewriter.keep_loadable_in([each for each in fitted if not any(obstacles(model, each))])
+
+
+def note_if_loadable(rewriter: Rewriter, options: Options) -> None:
+    if (rewriter.target.is_chosen or options.dtype) and not rewriter.must_load:
+        rewriter.must_load = not _at_nodes(rewriter)
+
+
+def require_loadable(rewriter: Rewriter, _options: Options) -> None:
+    """The rewriter checks each rule, but not the edits that a flag asks for."""
+    if rewriter.must_load and (found := _at_nodes(rewriter)):
+        raise GraphoptError(f"the result would not run in its target: {'; '.join(found)}")
+
+
+def _at_nodes(rewriter: Rewriter) -> list[str]:
+    found = obstacles(rewriter.model, rewriter.target)
+    return [each.message for each in found if each.is_of_node]
 
 
 def _has_fixed_rows(model: Model) -> bool:

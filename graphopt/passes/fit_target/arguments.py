@@ -16,7 +16,8 @@ def copy_shared_arguments(node: Node, build: Builder) -> list[Value] | None:
 
 @rule(*forms.NO_KERNEL_SHAPE.ops)
 def name_kernel_shape(node: Node, build: Builder) -> Value | None:
-    kernel = dims.static((node.inputs[1].shape or ())[2:])
+    weight = node.inputs[3 if node.op == "QLinearConv" else 1]
+    kernel = dims.static((weight.shape or ())[2:])
     if not kernel or not forms.NO_KERNEL_SHAPE.applies(node, build.opset):
         return None
     return build.like(node, kernel_shape=kernel).output

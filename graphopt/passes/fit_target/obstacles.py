@@ -1,6 +1,6 @@
 """What keeps a runtime from loading a model, or from answering rightly, by its facts alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from graphopt.ir import forms
@@ -13,6 +13,7 @@ class Obstacle(NamedTuple):
     node: str  # the first of its kind; empty if it is about the whole model
     message: str
     is_of_opset: bool = False
+    is_of_node: bool = False
     is_of_sizes: bool = False  # it may load all the same, for the sizes that it assumes
 
 
@@ -43,13 +44,16 @@ def obstacles(model: Model, target: Target) -> Iterator[Obstacle]:
         where = ", ".join(repr(node.label) for node in nodes[:3])
         more = f" and {len(nodes) - 3} more" * (len(nodes) > 3)
         told = f"{runtime} has no {what}, which is at {where}{more}"
-        yield Obstacle(nodes[0].label, told, is_of_sizes=is_of_sizes)
+        yield Obstacle(nodes[0].label, told, is_of_node=True, is_of_sizes=is_of_sizes)
 
 
-def last_opset(model: Model, target: Target) -> int:
-    """The model's own, or the newest before it in which the target has all of its kernels."""
-    opset = min(model.opset, target.newest_opset)
-    ended = (node.op for node in model.walk() if _has_ended(node.op, opset, target))
+def last_opset(model: Model, target: Target, to_come: Iterable[str] = ()) -> int:
+    """The model's own, or the newest before it in which the target has all of its kernels.
+
+    `to_come` are operators that it will get.
+    """
+    opset, ops = min(model.opset, target.newest_opset), {node.op for node in model.walk()}
+    ended = (op for op in ops.union(to_come) if _has_ended(op, opset, target))
     return min((target.kernels_end[op] - 1 for op in ended), default=opset)
 
 

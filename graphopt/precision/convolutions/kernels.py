@@ -49,7 +49,6 @@ def gate_by_channel(spell: Spelling, x: Levels, start: float, end: float) -> Lev
     grid, (step, zero) = Grid(1 / TOP, 0, np.ones(channels)), x.grid.parameters
     bias = np.clip(np.rint((x.grid.bias - start) / scales), -(2**30), 2**30).astype(np.int32)
     weighing = weight, np.float32(scales / step / (end - start)), np.int8(0)
-    gate = spell.build.QLinearConv(
-        x.value, step, zero, *weighing, *grid.parameters, bias, group=channels
-    )
+    operands = x.value, step, zero, *weighing, *grid.parameters, bias
+    gate = spell.build.QLinearConv(*operands, group=channels, kernel_shape=weight.shape[2:])
     return Levels(gate, grid)

@@ -104,7 +104,7 @@ class Convolution(Layer):
             nbytes, relative = size + 4 * len(filters.bias), float(error.mean()) / power
             return Offer(form.value, form, tuple(taken), nbytes, (relative,), form is Form.STORED)
 
-        if size >= _LEAST_STORED:
+        if size >= _LEAST_STORED and shop.target.computes_constants:
             error = _error(node, filters, _as_stored(filters), given)
             offers.append(offer(Form.STORED, error))
         if node in (ranges := self.network.fastest(shop)).region:

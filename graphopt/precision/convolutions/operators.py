@@ -12,7 +12,6 @@ from graphopt.ir.graph import Node
 from graphopt.precision.convolutions.grids import TOP, Grid
 from graphopt.precision.convolutions.kernels import convolution, gate_by_channel
 from graphopt.precision.convolutions.roles import (
-    CLIP_OPSET,
     Role,
     bounds_of,
     channels_of,
@@ -48,7 +47,7 @@ def _clamp(spell: Spelling, node: Node, x: Levels) -> Results:
     if low.max() < 0.5 and high.min() > TOP - 0.5:
         return [x]
     low, high = np.maximum(low, 0), np.minimum(high, TOP)
-    if np.ptp(low) or np.ptp(high) or spell.build.opset < CLIP_OPSET or not x.grid.has_zero:
+    if np.ptp(low) or np.ptp(high) or not spell.can_clip or not x.grid.has_zero:
         return []
     return [Levels(spell.clipped(x.value, low[0], high[0]), x.grid)]
 
@@ -57,7 +56,8 @@ def _hard_gate(spell: Spelling, node: Node, x: Levels) -> Results:
     """It is the same levels, cut off at both ends, on another grid."""
     start, end = slope_of(node)
     low, high = (number / x.grid.step + x.grid.zero for number in (start, end))
-    if not x.grid.is_even or not -NEAR < low < TOP or abs(low - round(low)) > NEAR:
+    starts_on_level = -NEAR < low < TOP and abs(low - round(low)) <= NEAR
+    if not (x.grid.is_even and starts_on_level and spell.can_clip):
         return [gate_by_channel(spell, x, start, end)]
     grid = Grid(x.grid.step / (end - start), round(low), x.grid.spread)
     return [Levels(spell.clipped(x.value, low, high), grid)]

@@ -17,6 +17,7 @@ from graphopt.precision.convolutions.roles import (
     bounds_of,
     channels_of,
     line_of,
+    needs_of,
     slope_of,
 )
 from graphopt.precision.convolutions.spreads import equalizer, family_of, swish_equalizer
@@ -153,9 +154,10 @@ class Ranges:
 
 
 def calibrated(roles: Roles, shop: Workshop) -> Roles:
-    """Those whose images all have a known range."""
+    """Those that the target runs in integers, and whose images all have a known range."""
     return {
         node: role
         for node, role in roles.items()
-        if all(seen_of(image, shop) is not None for image in images_in({node: role}))
+        if shop.target.takes(needs_of(node, role), shop.opset)
+        and all(seen_of(image, shop) is not None for image in images_in({node: role}))
     }

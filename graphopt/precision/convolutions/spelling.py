@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphopt.ir import forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Value
 from graphopt.ir.tensor import Array
 from graphopt.precision.convolutions.grids import TOP, Grid
 from graphopt.precision.convolutions.ranges import Ranges
+from graphopt.precision.convolutions.roles import CLIP_OPSET
 
 NEAR = 0.05  # of a step
 
@@ -27,6 +29,7 @@ class Spelling:
 
     def __init__(self, build: Builder, ranges: Ranges) -> None:
         self.build, self.ranges = build, ranges
+        self.can_clip = build.opset >= CLIP_OPSET and build.may_make(forms.OF_BYTES)
         self.made: dict[Value, Levels] = {}
         self.entered: dict[Value, Levels] = {}
 

@@ -16,12 +16,16 @@ _SMALLEST = 1024  # weights; fewer take less room than the nodes that would wide
 class Product(NamedTuple):
     node: Node
     bias: Value | None  # a constant, with one number for each output
-    addend: Value | None  # any other third input of a Gemm
     result: Value  # with the bias
 
     @property
     def data(self) -> Value:
         return self.node.inputs[0]
+
+    @property
+    def addend(self) -> Value | None:
+        """Any other third input of a Gemm. It is looked up anew, as an edit may replace it."""
+        return self.node.input(2) if self.bias is None else None
 
     @property
     def is_of_pixels(self) -> bool:
@@ -66,7 +70,7 @@ def pointwise_matrix(node: Node) -> Matrix | None:
         return None
     if bias is not None and bias.tensor is None:
         return None
-    return Matrix(weight, True, [Product(node, bias, None, node.output)])
+    return Matrix(weight, True, [Product(node, bias, node.output)])
 
 
 def _is_weight(value: Value) -> bool:
@@ -111,13 +115,9 @@ def _product(node: Node, outputs: int) -> Product:
     third, user = node.input(2), node.output.only_user
     if third is not None:
         is_bias = third.tensor is not None and third.shape in ((outputs,), (1, outputs))
-        return (
-            Product(node, third, None, node.output)
-            if is_bias
-            else Product(node, None, third, node.output)
-        )
+        return Product(node, third if is_bias else None, node.output)
     if user is not None and user.op == "Add" and user.graph is node.graph:
         for _, other in either_order(user):
             if other.tensor is not None and other.shape == (outputs,):
-                return Product(node, other, None, user.output)
-    return Product(node, None, None, node.output)
+                return Product(node, other, user.output)
+    return Product(node, None, node.output)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphopt.analysis.time import Estimate
+from graphopt.ir import forms
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.tensor import Array
 from graphopt.precision.layer import Layer, Offer, Port, Study, Watch, Workshop
@@ -22,7 +23,7 @@ INTEGER_KERNEL = "com.microsoft.MatMulIntegerToFloat"
 _MOST_COLUMNS = 192  # that are looked at, to predict errors
 # Fewer, as a classifier's head sees, don't show how far new inputs will reach.
 _ROWS_FOR_A_RANGE = 128
-INTEGER_OPSET, INT4_OPSET = 11, 21
+INTEGER_OPSET, SCALES_BY_AXIS_OPSET, INT4_OPSET = 11, 13, 21
 _PASSES_AT_AN_IMAGE = 4
 _TINY = 1e-30
 
@@ -58,7 +59,9 @@ class Products(Layer):
         few = samples.first_sets(128)
         power = float(few.mean(np.square(few.rows @ weights)).mean()) + _TINY
         of_rows = float(np.square(weights).mean()) + _TINY
-        for preparation, methods in self._choices(shop, seen, weights):
+        for preparation, wanted in self._choices(shop, seen, weights):
+            if not (methods := [each for each in wanted if self._loads(each, shop)]):
+                continue
             has_feedback = seen is not None and not self.lookups
             for form, error, row_error in errors(
                 samples, weights, preparation, methods, has_feedback
@@ -113,6 +116,23 @@ class Products(Layer):
         if shop.target.offers(BLOCK_KERNEL):
             return [*narrow, Method.BLOCKS_8]
         return narrow if shop.opset >= INT4_OPSET and not self.lookups else []
+
+    def _loads(self, method: Method, shop: Workshop) -> bool:
+        """Whether the target has all that `spelling` writes for this method."""
+        target = shop.target
+        needs: list[str | forms.Form] = []
+        if method in INTEGER:
+            rounding = "DynamicQuantizeLinear" if method is Method.DYNAMIC else "QuantizeLinear"
+            needs += [rounding, "MatMulInteger"]
+        elif method is Method.STORED:
+            return target.computes_constants or shop.opset >= SCALES_BY_AXIS_OPSET
+        elif self.lookups:
+            needs += [forms.UNSIGNED_GATHER]
+        elif not target.offers(BLOCK_KERNEL):
+            needs += ["DequantizeLinear", forms.FOUR_BITS]
+        if method is Method.BLOCKS_8:
+            needs += [forms.EIGHT_BIT_BLOCKS]
+        return target.takes(needs, shop.opset)
 
     def _ports(self, power: float | None, of_rows: float) -> list[Port]:
         results = [product.result for product in self.products] if power else []

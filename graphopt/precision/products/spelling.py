@@ -125,6 +125,9 @@ class _Weights:
         levels = build.Transpose(self.levels, perm=[1, 0]) if self.matrix.lookups else self.levels
         if self.form.method in INTEGER:
             return levels
+        if not build.target.computes_constants:  # a Cast would be folded back into floats
+            zeros = np.zeros(self.matrix.shape[1], np.int8)
+            return build.DequantizeLinear(levels, self.scales, zeros, axis=1)
         return build.Mul(build.Cast(levels, to=dtypes.FLOAT), self.scales)
 
     def product(self, product: Product, given: _Input) -> Value:
@@ -175,10 +178,12 @@ class _Weights:
     def rows(self, ids: Value) -> Value:
         build, each, last = self.build, self.form.preparation, ids.rank or 0
         levels = build.Cast(build.Gather(self.levels, ids), to=dtypes.FLOAT)
-        scales, width = build.Gather(self.scales, ids), self.matrix.shape[0]
+        width = self.matrix.shape[0]
+        # OpenCV 4 takes what it gathers from a vector for a column, so it gets a column at once.
+        scales = build.Gather(build.Unsqueeze(self.scales, axes=[1 + self.is_packed]), ids)
         if self.is_packed:
             levels = self._unpacked(levels, last)
-        rows = build.Mul(levels, build.Unsqueeze(scales, axes=[last + self.is_packed]))
+        rows = build.Mul(levels, scales)
         if self.is_packed:
             rows = build.Reshape(rows, shape=[*[0] * last, width])
         rows = _mixed(build, rows, each, last, width)
