@@ -15,8 +15,8 @@ from graphopt.analysis.channel_blocks import Blocks
 from graphopt.analysis.contest_time import in_layout, reorders
 from graphopt.analysis.time import Estimate
 from graphopt.ir.rewriter import Rewriter
+from graphopt.measure.worker import Child
 from graphopt.runtimes import Openable, OrtSession
-from graphopt.runtimes.child import Child
 from graphopt.sources import read_model
 from graphopt.targets.onnxruntime import ONNXRUNTIME
 from graphopt.tuning.sample import take_sample

@@ -11,8 +11,8 @@ __version__ = "0.1.0"
 # Each name is imported on first use, so that `import graphopt` stays quick.
 _HOMES = {
     "errors": ["GraphoptError"],
-    "pipeline": ["Report", "Result", "optimize"],
-    "pipeline.verifying": ["verify"],
+    "job": ["Report", "Result", "optimize"],
+    "job.verifying": ["verify"],
     "verification": ["Verification"],
     "review": ["Change", "Finding", "check", "diff"],
     "serving": ["TableSession"],
@@ -28,11 +28,11 @@ if TYPE_CHECKING:
     from graphopt.ir.graph import Node as Node
     from graphopt.ir.graph import Value as Value
     from graphopt.ir.rules import rule as rule
+    from graphopt.job import Report as Report
+    from graphopt.job import Result as Result
+    from graphopt.job import optimize as optimize
+    from graphopt.job.verifying import verify as verify
     from graphopt.passes import Pass as Pass
-    from graphopt.pipeline import Report as Report
-    from graphopt.pipeline import Result as Result
-    from graphopt.pipeline import optimize as optimize
-    from graphopt.pipeline.verifying import verify as verify
     from graphopt.review import Change as Change
     from graphopt.review import Finding as Finding
     from graphopt.review import check as check

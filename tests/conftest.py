@@ -6,7 +6,7 @@ import pytest
 from graphopt.cli import app
 from tests.harness import parse
 
-pytest_plugins = ["tests.rule_coverage", "tests.unlogged_edits"]
+pytest_plugins = ["tests.examining", "tests.rule_coverage", "tests.unlogged_edits"]
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphopt.cli.lines import Line, counted, print_lines
 from graphopt.cli.terminal import byte_size, duration, print_warning
-from graphopt.pipeline.report import Report
+from graphopt.job.report import Report
 from graphopt.verification import Verification
 from graphopt.verification.speed import Speed
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from graphopt.data.dataset import Dataset, InputSet
 from graphopt.data.raw import are_raw, as_normalized
+from graphopt.data.raw_inputs import raw_inputs
 from graphopt.errors import GraphoptError, about, unknown_name
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Model, Value
-from graphopt.ir.raw_inputs import raw_inputs
 from graphopt.options import Feeds, Options, StrPath, one_by_one
 from graphopt.runtimes import Values
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphopt.data.raw_inputs import RawInput
 from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
-from graphopt.ir.raw_inputs import RawInput
 from graphopt.ir.tensor import Array
 
 _MOST_LOST = 0.1  # of an array's size, when it is rounded and clipped to the raw type

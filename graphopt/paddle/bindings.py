@@ -34,7 +34,7 @@ class Steps:
 
 
 @dataclass(frozen=True)
-class Form:
+class TensorType:
     """What holds for all tensors that a variable, or an array's entry, may be."""
 
     dtype: int
@@ -47,7 +47,7 @@ class TensorArray:
     """ONNX sequences: of the entries, then of their lengths at each level. At first, none."""
 
     sequences: tuple[Value, ...] = ()
-    entry: Form | None = None
+    entry: TensorType | None = None
 
 
 Binding = Dense | RankTable | Steps | TensorArray

@@ -11,21 +11,21 @@ from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 from graphopt.ir.proto import TypeProto
 from graphopt.ir.shapes.common import Type
-from graphopt.paddle.bindings import Binding, Dense, Form, TensorArray
+from graphopt.paddle.bindings import Binding, Dense, TensorArray, TensorType
 from graphopt.paddle.emitter import Emitter, rank
 
 
-def form_of(dense: Dense) -> Form:
+def form_of(dense: Dense) -> TensorType:
     rank(dense.value)
-    return Form(dense.value.dtype, dense.value.shape or (), len(dense.lod))
+    return TensorType(dense.value.dtype, dense.value.shape or (), len(dense.lod))
 
 
-def fixed(form: Form) -> Form:
+def fixed(form: TensorType) -> TensorType:
     """Without symbols, which mean something else in each pass of a loop."""
     return replace(form, shape=tuple(s if isinstance(s, int) else None for s in form.shape))
 
 
-def widen(old: Form, new: Form) -> Form:
+def widen(old: TensorType, new: TensorType) -> TensorType:
     """What holds for both. Offsets survive only if both have as many levels.
 
     Paddle fills a variable that has no value yet with one element of any type and rank.
@@ -37,33 +37,33 @@ def widen(old: Form, new: Form) -> Form:
     if old.dtype != new.dtype and not set(old.shape) <= {1}:
         raise GraphoptError("a variable changes its type, which is not supported")
     shape = tuple(a if a == b else None for a, b in zip(*shapes, strict=True))
-    return Form(new.dtype, shape, old.levels if old.levels == new.levels else 0)
+    return TensorType(new.dtype, shape, old.levels if old.levels == new.levels else 0)
 
 
-def conform(b: Emitter, dense: Dense, form: Form) -> Dense:
+def conform(b: Emitter, dense: Dense, form: TensorType) -> Dense:
     value = b.unsqueeze(dense.value, range(len(form.shape) - rank(dense.value)))
     return Dense(b.cast(value, form.dtype), dense.lod[: form.levels])
 
 
-def blank(b: Emitter, form: Form) -> Dense:
+def blank(b: Emitter, form: TensorType) -> Dense:
     """Stands in where a variable has no value."""
     sizes = [size if isinstance(size, int) and axis else 0 for axis, size in enumerate(form.shape)]
     lod = tuple(b.ints([0]) for _ in range(form.levels))
     return Dense(b.constant(np.zeros(sizes), form.dtype), lod)
 
 
-def empty_sequences(b: Emitter, entry: Form) -> tuple[Value, ...]:
+def empty_sequences(b: Emitter, entry: TensorType) -> tuple[Value, ...]:
     return tuple(b.SequenceEmpty(dtype=each) for each in _element_types(entry))
 
 
-def _element_types(form: Form) -> list[int]:
+def _element_types(form: TensorType) -> list[int]:
     return [form.dtype, *[dtypes.INT64] * form.levels]
 
 
 class Carried(NamedTuple):
     """How one variable travels: as a tensor and its offsets, or as an array's sequences."""
 
-    form: Form
+    form: TensorType
     is_array: bool
 
     @classmethod

@@ -9,9 +9,9 @@ from graphopt.io.wrong_files import require_model_bytes
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Model, Value
 from graphopt.ir.proto import ModelProto, ValueInfoProto
-from graphopt.ir.table_marks import Marks, write_marks
 from graphopt.ir.tensor import Tensor
 from graphopt.ir.to_proto import type_of
+from graphopt.metadata.tables import Marks, write_marks
 from graphopt.paddle import cutting, files, ops
 from graphopt.paddle.bindings import Dense
 from graphopt.paddle.call import Entry

@@ -1,6 +1,1 @@
-"""The ordered passes, and `optimize`."""
-
-from graphopt.pipeline.job import Result, optimize
-from graphopt.pipeline.report import Report
-
-__all__ = ["Report", "Result", "optimize"]
+"""The ordered stages and passes, and what takes a graph through them."""

@@ -8,9 +8,9 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.io.packing import Packed
 from graphopt.ir.tensor import Array
-from graphopt.precision.keep import Keep
+from graphopt.measure.quality.judging import Quality, judge
+from graphopt.measure.quality.keep import Keep
 from graphopt.precision.layer import Watch
-from graphopt.precision.quality import Quality, judge
 from graphopt.precision.remote import FAILURES, Remote, with_outputs
 from graphopt.precision.store import Store
 from graphopt.runtimes import Mode, Openable, OrtSession, Session, Values

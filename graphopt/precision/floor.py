@@ -8,10 +8,10 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir import facts
 from graphopt.ir.graph import Value
+from graphopt.measure.quality.judging import is_too_few, judge, pooled
+from graphopt.measure.quality.keep import Keep
+from graphopt.measure.quality.measures import MEASURES
 from graphopt.precision.examples import Examples
-from graphopt.precision.keep import Keep
-from graphopt.precision.measures import MEASURES
-from graphopt.precision.quality import is_too_few, judge, pooled
 from graphopt.precision.remote import FAILURES
 from graphopt.runtimes import Mode, Openable
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.precision import convolutions, products
-from graphopt.precision.layer import Kind, Layer, Offer, Study, Workshop
+from graphopt.precision.layer import Calibration, Kind, Layer, Offer, Study
 
 KINDS: tuple[Kind, ...] = (products.KIND, convolutions.KIND)
 
@@ -15,19 +15,21 @@ def find_layers(model: Model) -> list[Layer]:
 
 
 def settle_offers(
-    model: Model, studies: Sequence[Study], offers: Sequence[Offer], shop: Workshop
+    model: Model, studies: Sequence[Study], offers: Sequence[Offer], calibration: Calibration
 ) -> list[Offer]:
     """One study and one offer for each of `find_layers`."""
     pairs, settled = zip(studies, offers, strict=True), []
     for kind in KINDS:
         chosen = [(layer, *next(pairs)) for layer in kind.find(model)]
-        settled += kind.settle(chosen, shop) if kind.settle else [offer for *_, offer in chosen]
+        settled += (
+            kind.settle(chosen, calibration) if kind.settle else [offer for *_, offer in chosen]
+        )
     return settled
 
 
-def apply_offers(rewriter: Rewriter, offers: Sequence[Offer], shop: Workshop) -> None:
+def apply_offers(rewriter: Rewriter, offers: Sequence[Offer], calibration: Calibration) -> None:
     """One offer for each of `find_layers`."""
     forms = (offer.form for offer in offers)
     chosen = [[(layer, next(forms)) for layer in kind.find(rewriter.model)] for kind in KINDS]
     for kind, pairs in zip(KINDS, chosen, strict=True):
-        kind.apply(rewriter, pairs, shop)
+        kind.apply(rewriter, pairs, calibration)

@@ -27,7 +27,7 @@ class Watch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Workshop:
+class Calibration:
     """What a layer has to work with."""
 
     bits: int  # the narrowest that a weight may get
@@ -41,7 +41,7 @@ class Workshop:
         return self.store.recall(watch)
 
 
-class Port(NamedTuple):
+class NoiseSite(NamedTuple):
     """Results of a layer, by name, whose errors do harm in one way."""
 
     sizes: Mapping[str, Array]  # the root mean square of each, shaped to broadcast against it
@@ -55,13 +55,13 @@ class Offer:
     form: Any  # for the layer's kind to apply; None leaves the layer as it is
     nanoseconds: tuple[float, ...]  # for each workload
     bytes: int
-    errors: tuple[float, ...] = ()  # at each port: the mean square, over that of the results
+    errors: tuple[float, ...] = ()  # at each site: the mean square, over that of the results
     keeps_kernel: bool = False  # the runtime computes in float as before
 
 
 class Study(NamedTuple):
     offers: list[Offer]  # the first leaves the layer as it is
-    ports: list[Port]
+    sites: list[NoiseSite]
 
 
 class Layer(ABC):
@@ -74,7 +74,7 @@ class Layer(ABC):
     def watches(self) -> list[Watch]: ...
 
     @abstractmethod
-    def study(self, shop: Workshop) -> Study:
+    def study(self, calibration: Calibration) -> Study:
         """Without calibration, it offers only forms that are safe on any data."""
 
 
@@ -85,6 +85,6 @@ class Kind(NamedTuple):
     """
 
     find: Callable[[Model], Sequence[Layer]]
-    apply: Callable[[Rewriter, Sequence[tuple[Any, Any]], Workshop], None]
+    apply: Callable[[Rewriter, Sequence[tuple[Any, Any]], Calibration], None]
     # For forms that pay only together: what each layer takes, given the offer chosen for it alone.
-    settle: Callable[[Sequence[tuple[Any, Study, Offer]], Workshop], list[Offer]] | None = None
+    settle: Callable[[Sequence[tuple[Any, Study, Offer]], Calibration], list[Offer]] | None = None

@@ -11,18 +11,18 @@ from graphopt.analysis.sizes import sizes_given, usual_sizes
 from graphopt.analysis.time import Estimate
 from graphopt.io.packing import pack
 from graphopt.ir.rewriter import Rewriter
+from graphopt.measure.stopwatch import in_turns, speedup
+from graphopt.measure.worker import Child
 from graphopt.precision.examples import Examples
 from graphopt.precision.floor import Floor
 from graphopt.precision.kinds import apply_offers, find_layers, settle_offers
 from graphopt.precision.ladder import Ladder, Rung
-from graphopt.precision.layer import Offer, Workshop
+from graphopt.precision.layer import Calibration, Offer
 from graphopt.precision.remote import FAILURES
 from graphopt.precision.search import lowest_height
 from graphopt.precision.sensitivity import sensitivities
 from graphopt.precision.store import Store
 from graphopt.runtimes import Openable, Session, Values
-from graphopt.runtimes.child import Child
-from graphopt.runtimes.stopwatch import in_turns, speedup
 
 # What the whole file's bytes count beside its whole time. With four bits, size comes first.
 _WORTH_OF_SIZE = {8: 0.05, 4: 4.0}
@@ -56,13 +56,13 @@ class Quantizer:
             examples.run_reference(self.float, list(watches))
             self.floor = floor_for()
         self.typical, workloads = self._workloads(rewriter)
-        self.shop = Workshop(
+        self.calibration = Calibration(
             request.bits, self.model.opset, rewriter.target, workloads, request.store
         )
         self.studies = []
         for done, layer in enumerate(self.layers, 1):
             request.progress(f"study layers: {done} of {len(self.layers)}")
-            self.studies.append(layer.study(self.shop))
+            self.studies.append(layer.study(self.calibration))
         self.weights = self._sensitivities()
         self.ladder = self._ladder(lambda _offer: True)
         self.height, self.timed_out, self.was_slower = 0, False, False
@@ -87,10 +87,10 @@ class Quantizer:
         return True
 
     def apply(self, rewriter: Rewriter) -> None:
-        apply_offers(rewriter, self.offers, self.shop)
+        apply_offers(rewriter, self.offers, self.calibration)
 
     def _offers_at(self, height: int) -> list[Offer]:
-        return settle_offers(self.model, self.studies, self.ladder.offers(height), self.shop)
+        return settle_offers(self.model, self.studies, self.ladder.offers(height), self.calibration)
 
     def _workloads(self, rewriter: Rewriter) -> tuple[list[int], list[Estimate]]:
         """The lightest set and the median one: a decoder's step is unlike its prompt."""
@@ -109,20 +109,22 @@ class Quantizer:
         return list(typical.values()), [sized[key] for key in typical]
 
     def _sensitivities(self) -> list[list[float]]:
-        ports = [port for study in self.studies for port in study.ports]
-        found = [1.0] * len(ports)
-        if self.examples is not None and self.floor is not None and ports:
+        sites = [site for study in self.studies for site in study.sites]
+        found = [1.0] * len(sites)
+        if self.examples is not None and self.floor is not None and sites:
             deadline = time.monotonic() + (self.request.deadline - time.monotonic()) / 4
             with suppress(*FAILURES):  # then the layers' own errors rank them
                 found = sensitivities(
-                    self.float, ports, self.examples, self.floor.keep.measure, deadline
+                    self.float, sites, self.examples, self.floor.keep.measure, deadline
                 )
         weights = iter(found)
-        return [[next(weights) for _ in study.ports] for study in self.studies]
+        return [[next(weights) for _ in study.sites] for study in self.studies]
 
     def _ladder(self, allows: Callable[[Offer], bool]) -> Ladder:
         """A cost is a share of the float model's time, with a little for its size."""
-        wholes = [max(each.of_all(self.model.graph.nodes), 1) for each in self.shop.workloads]
+        wholes = [
+            max(each.of_all(self.model.graph.nodes), 1) for each in self.calibration.workloads
+        ]
         worth = _WORTH_OF_SIZE[self.request.bits]
 
         def time_of(offer: Offer) -> float:
@@ -159,7 +161,7 @@ class Quantizer:
     def _candidate(self, height: int) -> Openable:
         self.request.progress("round the weights")
         rewriter = self.request.open_copy()
-        apply_offers(rewriter, self._offers_at(height), self.shop)
+        apply_offers(rewriter, self._offers_at(height), self.calibration)
         return pack(rewriter.model).openable
 
     def _is_slower(self) -> bool:

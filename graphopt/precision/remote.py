@@ -6,9 +6,9 @@ from typing import Any, Self, TypeVar
 
 from graphopt.io.packing import Packed
 from graphopt.ir.proto import ModelProto
+from graphopt.measure.worker import Child, Died
+from graphopt.measure.worker_main import BrokeDown
 from graphopt.runtimes import Mode, Openable, OrtSession, Refused, Session, Values
-from graphopt.runtimes.child import Child, Died
-from graphopt.runtimes.child_main import BrokeDown
 
 _T = TypeVar("_T")
 

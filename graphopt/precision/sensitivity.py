@@ -1,4 +1,4 @@
-"""How much harm an error does at each port, found by adding noise there and nowhere else."""
+"""How much harm an error does at each site, found by adding noise there and nowhere else."""
 
 import statistics
 import time
@@ -10,9 +10,9 @@ from graphopt.io.packing import Packed
 from graphopt.ir import dtypes
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.tensor import Array
+from graphopt.measure.quality.measures import Measure
 from graphopt.precision.examples import Examples
-from graphopt.precision.layer import Port
-from graphopt.precision.measures import Measure
+from graphopt.precision.layer import NoiseSite
 from graphopt.precision.remote import Remote
 from graphopt.runtimes import Openable, Session, Values
 
@@ -23,13 +23,13 @@ _SILENCE = np.zeros((), np.float32)
 
 
 def sensitivities(
-    model: Packed, ports: Sequence[Port], examples: Examples, measure: Measure, deadline: float
+    model: Packed, sites: Sequence[NoiseSite], examples: Examples, measure: Measure, deadline: float
 ) -> list[float]:
-    """The harm for a relative squared error of 1. A port that was not tried gets the median."""
-    names = [name for port in ports for name in port.sizes]
-    harms: list[list[float]] = [[] for _ in ports]
+    """The harm for a relative squared error of 1. A site that was not tried gets the median."""
+    names = [name for site in sites for name in site.sizes]
+    harms: list[list[float]] = [[] for _ in sites]
     # In a fixed but mixed order, so that a deadline leaves a fair sample.
-    order = [i for i in np.random.default_rng(0).permutation(len(ports)).tolist() if ports[i].sizes]
+    order = [i for i in np.random.default_rng(0).permutation(len(sites)).tolist() if sites[i].sizes]
     start = time.monotonic()
     with Remote(Openable(_with_noise_inputs(model, names), model.folder)) as remote:
         for index in examples.calibrating[:_MOST_SETS]:
@@ -39,7 +39,7 @@ def sensitivities(
                 if time.monotonic() > deadline:
                     break
                 examples.progress(f"rank layers: {done} of {len(order)}")
-                got = remote.call(_noisy_run, feeds, examples.output, ports[place], shapes)
+                got = remote.call(_noisy_run, feeds, examples.output, sites[place], shapes)
                 harms[place].append(_harm(measure, want, got) / _NOISE**2)
             if time.monotonic() > start + _ENOUGH_SECONDS:
                 break
@@ -87,9 +87,11 @@ def _quiet_run(
     return values[output], {name: values[_shape_of(name)] for name in names}
 
 
-def _noisy_run(session: Session, feeds: Values, output: str, port: Port, shapes: Values) -> Array:
-    rng = np.random.default_rng(list(map(ord, "".join(port.sizes))))
-    for name, size in port.sizes.items():
+def _noisy_run(
+    session: Session, feeds: Values, output: str, site: NoiseSite, shapes: Values
+) -> Array:
+    rng = np.random.default_rng(list(map(ord, "".join(site.sizes))))
+    for name, size in site.sizes.items():
         even = rng.random(shapes[name], np.float32) - 0.5
         feeds[_noise_of(name)] = np.asarray(even * (size * _NOISE * 12**0.5), np.float32)
     return np.asarray(session.run(feeds, names=[output])[output])

@@ -7,11 +7,11 @@ from typing import Any
 
 from graphopt.errors import GraphoptError, guarded
 from graphopt.ir.proto import ModelProto
+from graphopt.job.custom_ops import using_custom_ops
+from graphopt.job.option_checks import as_meant
 from graphopt.options import QUANTIZED_BITS, Options, StrPath, from_keywords
 from graphopt.passes import lookup_tables, momentum_inputs
-from graphopt.pipeline.custom_ops import using_custom_ops
 from graphopt.pipeline.running import plain_conversion
-from graphopt.pipeline.slips import as_meant
 from graphopt.pipeline.stages import selected_passes
 from graphopt.review.checks import budgets, privacy, runtime, structure, weights
 from graphopt.review.checks.forbidden import Forbidden

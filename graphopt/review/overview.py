@@ -8,8 +8,8 @@ from graphopt.analysis.work import multiply_adds
 from graphopt.errors import guarded
 from graphopt.ir import dims
 from graphopt.ir.graph import Graph, Model
+from graphopt.job.report import Census
 from graphopt.passes import lookup_tables, lower_cond, momentum_inputs, variable_format
-from graphopt.pipeline.report import Census
 from graphopt.review import spelling
 from graphopt.review.loading import Subject, load_whole
 from graphopt.sources import Source, diagnose, name_of, stored_size

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import statistics
 import tempfile
 import threading
 from bisect import bisect
@@ -20,7 +21,6 @@ from graphopt.ir import dtypes
 from graphopt.ir.proto import ModelProto
 from graphopt.runtimes.custom_ops import IN_THIS_PROCESS
 from graphopt.runtimes.session import Mode, Openable, Refused, Session, Values
-from graphopt.runtimes.stopwatch import Median
 
 _TELEMETRY_SWITCH = "ORT_DISABLE_TELEMETRY"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -112,7 +112,7 @@ class OrtSession(Session):
             if op and op not in _WITH_SUBGRAPHS:
                 seconds[op][bisect(starts, event["ts"]) - 1] += event["dur"] / 1e6
         # The first run also allocates.
-        return {op: Median.of(by_run[1:]).value for op, by_run in seconds.items()}
+        return {op: statistics.median(by_run[1:]) for op, by_run in seconds.items()}
 
     def unreadable(self) -> set[str]:
         return {each.name for each in self._session.get_outputs() if each.type not in _READABLE}

@@ -13,7 +13,7 @@ from graphopt.ir.tensor import Array
 from graphopt.ir.to_proto import type_of
 from graphopt.passes.lookup_tables import Lookup
 from graphopt.serving.inner_ids import possible_ids
-from graphopt.serving.manifest import Port
+from graphopt.serving.manifest import NoiseSite
 
 _UNIQUE_OPSET = 11
 
@@ -51,7 +51,7 @@ def arranged_rows(table: Value, layout: Layout) -> Array:
     return np.asarray(rows)
 
 
-def detach(lookup: Lookup, table: Value, index: int, rewriter: Rewriter) -> Port:
+def detach(lookup: Lookup, table: Value, index: int, rewriter: Rewriter) -> NoiseSite:
     """Give the lookup inputs of its own for what is fetched, and an output for its ids."""
     gather, main, axis = lookup.gather, rewriter.model.graph, _axis(lookup)
     ids, shape = gather.inputs[1], gather.inputs[0].shape or ()
@@ -74,7 +74,7 @@ def detach(lookup: Lookup, table: Value, index: int, rewriter: Rewriter) -> Port
         data = _convert(rows, keys, lookup, build)
         rewriter.set_inputs(gather, [data, slots or _find_slots(ids, keys, build)])
     names = (None if value is None else value.name for value in (keys, slots))
-    return Port(index, asked.name, rows.name, *names)
+    return NoiseSite(index, asked.name, rows.name, *names)
 
 
 def forget_table(table: Value, rewriter: Rewriter) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.tensor import Array
-from graphopt.ir.versioned import dumps, list_of, reading, typed
+from graphopt.metadata.versioned import dumps, list_of, reading, typed
 
 KEY = "graphopt.split"
 VERSION = 1  # of this metadata, and of the stores
@@ -53,7 +53,7 @@ class StoredTable:
 
 
 @dataclass(frozen=True)
-class Port:
+class NoiseSite:
     """How one lookup of the dense model asks for rows and gets them. All are names of values."""
 
     table: int  # an index into the manifest's tables
@@ -70,7 +70,7 @@ class Port:
 @dataclass(frozen=True)
 class Manifest:
     tables: list[StoredTable]
-    ports: list[Port]
+    ports: list[NoiseSite]
     outputs: list[str]  # of the whole model
 
     def write(self, model: Model) -> None:
@@ -83,7 +83,7 @@ class Manifest:
             raise GraphoptError("it was not written by `graphopt tables split`")
         with reading(text, VERSION, f"the metadata {KEY}") as stored:
             tables = [StoredTable.parse(table) for table in list_of(stored["tables"], dict)]
-            ports = [Port(**port) for port in list_of(stored["ports"], dict)]
+            ports = [NoiseSite(**port) for port in list_of(stored["ports"], dict)]
             outputs = list_of(stored["outputs"], str)
             known = {value.name for value in (*model.graph.inputs, *model.graph.outputs)}
             named = {name for port in ports for name in (port.ids, *port.inputs)}

@@ -17,7 +17,7 @@ from graphopt.ir.to_proto import Writer, place_inline
 from graphopt.options import StrPath
 from graphopt.runtimes import Mode, Openable, Refused, Session, Values
 from graphopt.runtimes.onnxruntime import CallersOrtSession
-from graphopt.serving.manifest import Manifest, Port, StoredTable
+from graphopt.serving.manifest import Manifest, NoiseSite, StoredTable
 from graphopt.serving.opening import open_store
 from graphopt.serving.stages import plan_stages
 from graphopt.sources import read_model
@@ -84,7 +84,9 @@ class TableSession:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _fetch(self, table: StoredTable, ports: list[Port], values: dict[str, Any]) -> list[str]:
+    def _fetch(
+        self, table: StoredTable, ports: list[NoiseSite], values: dict[str, Any]
+    ) -> list[str]:
         """Add the inputs of these lookups to `values`.
 
         A subgraph may never read an id that is out of range, so that is returned and not raised.

@@ -10,17 +10,17 @@ from graphopt.errors import GraphoptError, about
 from graphopt.io import stage_model
 from graphopt.io.exclusion import Watch
 from graphopt.io.places import place, places_behind
-from graphopt.ir import table_marks
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array
+from graphopt.job import option_checks
+from graphopt.job.destinations import doubts_about_output, file_uses_of, names_folder
+from graphopt.job.verifying import objection, verifier_for
+from graphopt.metadata import tables as table_marks
 from graphopt.options import Options, StrPath
 from graphopt.passes.lookup_tables import Table, find_tables
 from graphopt.passes.lookup_tables.distribution import describe_reader, table_named
-from graphopt.pipeline import slips
-from graphopt.pipeline.destinations import claims_for, doubts_about_output, names_folder
 from graphopt.pipeline.running import plain_conversion
-from graphopt.pipeline.verifying import objection, verifier_for
 from graphopt.runtimes import Openable
 from graphopt.serving import manifest
 from graphopt.serving.detaching import Layout, arranged_rows, detach, forget_table, layout_of
@@ -63,9 +63,9 @@ def split(
     Of the options, those about verification count.
     """
     path, options = Path(source), options or Options()
-    options = slips.as_meant(options)
+    options = option_checks.as_meant(options)
     target, spared = _plan(path, store, output, options)
-    warnings = [*doubts_about_output(target), *slips.doubts(options)]
+    warnings = [*doubts_about_output(target), *option_checks.doubts(options)]
     read_files = Watch(path)
     with about(path):
         model, stored, staying = _dense_model(path, names, read_files)
@@ -90,12 +90,12 @@ def _plan(
         target = Path(output, target.name) if names_folder(output) else Path(output)
     if place(target) in places_behind(path):
         raise GraphoptError(f"{path}: the dense model must not replace the only whole one")
-    claims = claims_for([path], options)
-    claims.write_model(target, path)
+    uses = file_uses_of([path], options)
+    uses.write_model(target, path)
     if (folder := folder_of(store)) is not None:
-        claims.write_folder(folder, FILE_NAMES, "--store")
-    claims.require_no_clash()
-    return target, claims.data_files()
+        uses.write_folder(folder, FILE_NAMES, "--store")
+    uses.require_no_clash()
+    return target, uses.data_files()
 
 
 def _verify(whole: Path, dense: Path, store: StrPath, options: Options) -> Verification:

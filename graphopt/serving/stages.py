@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Value
 from graphopt.ir.needs import needed_nodes
-from graphopt.serving.manifest import Port
+from graphopt.serving.manifest import NoiseSite
 
 
 @dataclass(frozen=True)
 class Stage:
     graph: Graph  # a view of the model's nodes; it reads inputs and results of earlier stages
-    ports: list[Port]  # whose rows are fetched after it has run
+    ports: list[NoiseSite]  # whose rows are fetched after it has run
 
 
-def plan_stages(model: Model, ports: Sequence[Port]) -> list[Stage]:
+def plan_stages(model: Model, ports: Sequence[NoiseSite]) -> list[Stage]:
     """The model must be sorted and inferred. The last stage takes every input, to check it."""
     main = model.graph
     values = {value.name: value for value in main.values()}

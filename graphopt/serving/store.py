@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from graphopt.errors import GraphoptError
 from graphopt.ir.tensor import Array
-from graphopt.ir.versioned import dumps, reading
+from graphopt.metadata.versioned import dumps, reading
 from graphopt.serving.manifest import VERSION, StoredTable, digest_of, sample_ids
 
 

@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.data.made_up.filling import Filler, Style
+from graphopt.data.made_up.sizes import Shapes, Sizer
 from graphopt.errors import GraphoptError, about
 from graphopt.io.packing import Packed, pack, unpack
 from graphopt.ir.graph import Model
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.shapes import Analysis
+from graphopt.measure.stopwatch import in_turns, reported_speedup
+from graphopt.measure.worker import Child, Died
+from graphopt.measure.worker_main import BrokeDown, peak_memory
 from graphopt.runtimes import Openable, Refused, Session, Values
-from graphopt.runtimes.child import Child, Died
-from graphopt.runtimes.child_main import BrokeDown, peak_memory
-from graphopt.runtimes.stopwatch import in_turns, reported_speedup
 from graphopt.verification import Subject
-from graphopt.verification.inputs.filling import Filler, Style
-from graphopt.verification.inputs.sizes import Shapes, Sizer
 
 FORMAT_VERSION = 1
 

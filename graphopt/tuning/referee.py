@@ -13,10 +13,10 @@ from graphopt.ir.contest import Contest
 from graphopt.ir.graph import Model, Node
 from graphopt.ir.speeds import Speeds
 from graphopt.ir.target import Target
+from graphopt.measure.stopwatch import Median, in_turns, speedup
+from graphopt.measure.worker import Child, Died
+from graphopt.measure.worker_main import BrokeDown
 from graphopt.runtimes import Openable, Refused, Session, Values, installed_runtime
-from graphopt.runtimes.child import Child, Died
-from graphopt.runtimes.child_main import BrokeDown
-from graphopt.runtimes.stopwatch import Median, in_turns, speedup
 from graphopt.tuning.regions import both_regions
 from graphopt.tuning.sample import Sample, take_sample
 

@@ -14,8 +14,8 @@ from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Model, Value
 from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto, NodeProto
 from graphopt.ir.tensor import Array
+from graphopt.measure.worker import Child
 from graphopt.runtimes import Mode, Openable, OrtSession, Values
-from graphopt.runtimes.child import Child
 
 _NOT_RUN = -1  # in the place of a shape, from the branch that doesn't have the value
 

@@ -8,8 +8,10 @@ from graphopt.io.packing import Packed
 from graphopt.ir import dtypes
 from graphopt.ir.facts import GRADIENT
 from graphopt.ir.proto import ModelProto
+from graphopt.measure.seeds import seed_random_nodes
+from graphopt.measure.true_half import truly_rounded
+from graphopt.measure.worker_main import announce, limit_memory, peak_memory
 from graphopt.runtimes import Mode, Openable, OrtSession, Session, Values
-from graphopt.runtimes.child_main import announce, limit_memory, peak_memory
 from graphopt.verification.comparing.deployed import DeployedComparison
 from graphopt.verification.comparing.freed import compare_freed_sizes
 from graphopt.verification.comparing.halves import nodes_at_fault
@@ -29,9 +31,7 @@ from graphopt.verification.running.programs import (
     Program,
     programs_of,
 )
-from graphopt.verification.running.seeds import seed_random_nodes
 from graphopt.verification.running.trials import run_trials
-from graphopt.verification.running.true_half import truly_rounded
 from graphopt.verification.samples import Samples, samples_of
 from graphopt.verification.speed import Speed
 from graphopt.verification.task import CANDIDATE, CannotVerify, Mismatch, Task

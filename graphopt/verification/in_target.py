@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphopt.measure.worker import Child, Died
+from graphopt.measure.worker_main import BrokeDown
 from graphopt.runtimes import RUNTIMES, Openable, Refused, Session, Values
-from graphopt.runtimes.child import Child, Died
-from graphopt.runtimes.child_main import BrokeDown
 from graphopt.verification.comparing.distance import distance
 from graphopt.verification.comparing.rounding import tolerance_for
 from graphopt.verification.policy import Policy

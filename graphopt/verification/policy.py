@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphopt.ir.raw_inputs import RawInput
+from graphopt.data.raw_inputs import RawInput
 from graphopt.options import VERIFY_TIMEOUT
 
 HALF_SUFFIX = "_fp16"  # after the name that a value had in float32

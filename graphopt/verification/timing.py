@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphopt.ir import dims
+from graphopt.measure.stopwatch import Median, in_turns, reported_speedup
 from graphopt.runtimes import Session, Values
-from graphopt.runtimes.stopwatch import Median, in_turns, reported_speedup
 from graphopt.verification.comparing.deployed import DeployedComparison
 from graphopt.verification.speed import ENOUGH_RUNS, Speed
 

@@ -9,9 +9,9 @@ from typing import Self
 
 from graphopt.data.dataset import Dataset
 from graphopt.io.packing import pack
+from graphopt.measure.worker import Child, Died
+from graphopt.measure.worker_main import BrokeDown
 from graphopt.runtimes import Openable, Refused, Session
-from graphopt.runtimes.child import Child, Died
-from graphopt.runtimes.child_main import BrokeDown
 from graphopt.verification.examiner import Examiner
 from graphopt.verification.in_target import TargetCheck
 from graphopt.verification.policy import Policy

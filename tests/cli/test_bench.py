@@ -8,12 +8,12 @@ import pytest
 
 from graphopt import GraphoptError, optimize
 from graphopt.cli.summary import print_summary
+from graphopt.job.benching import bench_files
+from graphopt.measure.stopwatch import Median
 from graphopt.options import Options
 from graphopt.passes import fit_target
-from graphopt.pipeline.benching import bench_files
 from graphopt.pipeline.stages import all_passes
 from graphopt.review.overview import overview
-from graphopt.runtimes.stopwatch import Median
 from graphopt.verification.speed import Speed
 from tests.harness import graphopt, ops, parse, sketch
 from tests.rule_coverage import skippable_rules

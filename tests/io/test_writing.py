@@ -13,8 +13,8 @@ import pytest
 
 from graphopt import GraphoptError
 from graphopt.io import write_model, writing
+from graphopt.job.job import Job
 from graphopt.options import Options
-from graphopt.pipeline.job import Job
 from graphopt.sources import read_model
 from tests.harness import assert_equivalent, graphopt, ops, sketch
 

@@ -16,9 +16,9 @@ from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
 from graphopt.precision.convolutions import KIND
 from graphopt.precision.convolutions.cut import Cut
-from graphopt.precision.convolutions.layer import Form
+from graphopt.precision.convolutions.layer import ConvolutionForm
 from graphopt.precision.convolutions.weights import Filters, for_integers
-from graphopt.precision.layer import Workshop
+from graphopt.precision.layer import Calibration
 from graphopt.precision.store import Store
 from graphopt.targets import target_for
 from graphopt.targets.opencv import OPENCV
@@ -71,14 +71,14 @@ def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS, target="onnxruntime"
                 watch, watch.digest(values[watch.name], 1 / len(sets), np.random.default_rng(0))
             )
     estimate = Estimate(replace(target.speeds, integer_images=rates), {})
-    return rewriter, layers, Workshop(8, rewriter.model.opset, target, [estimate], store)
+    return rewriter, layers, Calibration(8, rewriter.model.opset, target, [estimate], store)
 
 
 def in_forms(model, folder, *forms, sets=None, target="onnxruntime"):
     """The forms are given to the layers in turn."""
     sets = images(8) if sets is None else sets
-    rewriter, layers, shop = calibrated(model, folder, sets, target=target)
-    KIND.apply(rewriter, list(zip(layers, itertools.cycle(forms))), shop)
+    rewriter, layers, calibration = calibrated(model, folder, sets, target=target)
+    KIND.apply(rewriter, list(zip(layers, itertools.cycle(forms))), calibration)
     rewriter.refresh()
     result = model_to_proto(rewriter.model)
     onnx.checker.check_model(result, full_check=True)
@@ -124,10 +124,10 @@ BETWEEN = {
 }
 
 
-@pytest.mark.parametrize("form", [Form.INTEGERS, Form.GATED_BY_CHANNEL])
+@pytest.mark.parametrize("form", [ConvolutionForm.INTEGERS, ConvolutionForm.GATED_BY_CHANNEL])
 @pytest.mark.parametrize("between", BETWEEN)
 def test_a_region_stays_in_integers(tmp_path, between, form):
-    uneven = form is Form.GATED_BY_CHANNEL and between not in ("clip", "swish", "split")
+    uneven = form is ConvolutionForm.GATED_BY_CHANNEL and between not in ("clip", "swish", "split")
     model = network(f"{BETWEEN[between]} y = Conv<{SAME}>(c, u)", uneven=uneven)
     result = in_forms(model, tmp_path, form)
     assert error(model, result) < 0.05
@@ -145,7 +145,7 @@ def test_a_region_has_only_what_opencv_takes(tmp_path, between):
         return [form.words for form in found if not form.is_wording]
 
     model = network(f"{BETWEEN[between]} y = Conv<{SAME}>(c, u)")
-    result = in_forms(model, tmp_path, Form.INTEGERS, target="opencv")
+    result = in_forms(model, tmp_path, ConvolutionForm.INTEGERS, target="opencv")
     assert "QLinearConv" in ops(result) and error(model, result) < 0.05
     assert lacking(result) == lacking(model) == []
 
@@ -162,7 +162,7 @@ def test_a_region_has_only_what_opencv_takes(tmp_path, between):
 )
 def test_other_operators_run_in_float_between_regions(tmp_path, between):
     model = network(f"{between} y = Conv<{SAME}>(c, u)")
-    result = in_forms(model, tmp_path, Form.INTEGERS)
+    result = in_forms(model, tmp_path, ConvolutionForm.INTEGERS)
     assert error(model, result) < 0.05
     assert ops(result).count("QuantizeLinear") == ops(result).count("QLinearConv") == 2
 
@@ -171,12 +171,12 @@ def test_other_operators_run_in_float_between_regions(tmp_path, between):
 def test_old_opsets(tmp_path, opset):
     body = "g = HardSigmoid(a) e = Mul(a, g) f = MaxPool<kernel_shape=[1,2]>(e) y = Conv(f, p)"
     model = network(body, opset)
-    assert error(model, in_forms(model, tmp_path, Form.INTEGERS)) < 0.05
+    assert error(model, in_forms(model, tmp_path, ConvolutionForm.INTEGERS)) < 0.05
 
 
 def test_an_image_inside_a_region_can_be_an_output(tmp_path):
     model = network("e = HardSwish(a) z = Add(e, 0.3) y = Conv(z, u)", uneven=True, outputs="y, z")
-    assert error(model, in_forms(model, tmp_path, Form.GATED_BY_CHANNEL)) < 0.05
+    assert error(model, in_forms(model, tmp_path, ConvolutionForm.GATED_BY_CHANNEL)) < 0.05
 
 
 def test_a_gate_by_channel_saves_weak_channels(tmp_path):
@@ -184,14 +184,15 @@ def test_a_gate_by_channel_saves_weak_channels(tmp_path):
         f"e = HardSwish(a) c = Add(e, 0.2) y = Conv<group=16, {SAME}>(c, d)", uneven=True
     )
     even, apart = (
-        in_forms(model, tmp_path, form) for form in (Form.INTEGERS, Form.GATED_BY_CHANNEL)
+        in_forms(model, tmp_path, form)
+        for form in (ConvolutionForm.INTEGERS, ConvolutionForm.GATED_BY_CHANNEL)
     )
     assert error(model, apart) < error(model, even) / 2
 
 
 def test_a_float_layer_between_regions_is_left_in_float_by_the_runtime(tmp_path):
     model = network("e = Conv(a, p) f = Relu(e) y = Conv(f, u)")
-    result = in_forms(model, tmp_path, Form.INTEGERS, None)
+    result = in_forms(model, tmp_path, ConvolutionForm.INTEGERS, None)
     assert deployed_ops(result, tmp_path).count("QLinearConv") == 2
 
 
@@ -208,7 +209,7 @@ def test_a_float_layer_between_regions_is_left_in_float_by_the_runtime(tmp_path)
 def test_stored_weights_are_widened_at_load(tmp_path, layer, weight, is_calibrated):
     model = sketch("float[N,16,9] x", f"y = {layer}(x, w)", w=normal(*weight))
     result = in_forms(
-        model, tmp_path, Form.STORED, sets=images(4 * is_calibrated, shape=(1, 16, 9))
+        model, tmp_path, ConvolutionForm.STORED, sets=images(4 * is_calibrated, shape=(1, 16, 9))
     )
     assert (
         next(t.data_type for t in result.graph.initializer if tuple(t.dims) == weight)
@@ -219,23 +220,28 @@ def test_stored_weights_are_widened_at_load(tmp_path, layer, weight, is_calibrat
 
 
 def offered(model, folder, sets):
-    _, layers, shop = calibrated(model, folder, sets, IntegerImages())
-    return [[offer.form for offer in layer.study(shop).offers] for layer in layers]
+    _, layers, calibration = calibrated(model, folder, sets, IntegerImages())
+    return [[offer.form for offer in layer.study(calibration).offers] for layer in layers]
 
 
 def test_integers_are_offered_only_where_they_pay_for_their_edges(tmp_path):
     body = "a = Conv(x, w) c = Tanh(a) y = Conv<group=16>(c, d)"
     model = sketch("float[1,16,40,40] x", body, w=normal(16, 16, 5, 5), d=normal(16, 1, 3, 3))
     sets = images(2, shape=(1, 16, 40, 40))
-    assert offered(model, tmp_path, sets) == [[None, Form.STORED, Form.INTEGERS], [None]]
+    assert offered(model, tmp_path, sets) == [
+        [None, ConvolutionForm.STORED, ConvolutionForm.INTEGERS],
+        [None],
+    ]
 
 
 def test_the_layers_of_a_region_share_its_gain(tmp_path):
     """Each would leave edges behind if it alone were widened, but those are not gained."""
     body = " ".join(f"v{i + 1} = Conv(v{i}, p)" for i in range(8)) + " y = Relu(v8)"
     model = sketch("float[1,32,40,40] v0", body, p=normal(32, 32, 1, 1) / 6)
-    _, layers, shop = calibrated(model, tmp_path, [{"v0": normal(1, 32, 40, 40)}], IntegerImages())
-    studies = [layer.study(shop) for layer in layers]
+    _, layers, calibration = calibrated(
+        model, tmp_path, [{"v0": normal(1, 32, 40, 40)}], IntegerImages()
+    )
+    studies = [layer.study(calibration) for layer in layers]
     before, after = (sum(each.offers[i].nanoseconds[0] for each in studies) for i in (0, -1))
     assert before / 2 < after < before
 
@@ -243,7 +249,7 @@ def test_the_layers_of_a_region_share_its_gain(tmp_path):
 @pytest.mark.parametrize("sets", [[], [{"x": np.full((1, 16, 40, 40), np.inf, "f")}]])
 def test_without_a_known_range_only_the_weights_narrow(tmp_path, sets):
     model = sketch("float[1,16,40,40] x", "y = Conv(x, w)", w=normal(16, 16, 5, 5))
-    assert offered(model, tmp_path, sets) == [[None, Form.STORED]]
+    assert offered(model, tmp_path, sets) == [[None, ConvolutionForm.STORED]]
 
 
 def test_dead_channels_and_constant_images(tmp_path):
@@ -253,7 +259,7 @@ def test_dead_channels_and_constant_images(tmp_path):
         w=np.zeros((16, 16, 1, 1), "f"),
         b=normal(16),
     )
-    assert error(model, in_forms(model, tmp_path, Form.INTEGERS)) < 0.02
+    assert error(model, in_forms(model, tmp_path, ConvolutionForm.INTEGERS)) < 0.02
 
 
 @pytest.mark.parametrize("knows_pairs", [False, True])
@@ -295,9 +301,11 @@ def test_a_whole_run_keeps_the_floor_in_standard_operators():
 def test_a_pointwise_convolution_as_a_product(tmp_path, shape):
     weight = normal(768, 768, *[1] * (len(shape) - 2)) / 28
     model = sketch(f"float{list(shape)} x", "y = Conv(x, w, b)", w=weight, b=normal(768))
-    rewriter, (layer,), shop = calibrated(model, tmp_path, images(2, shape=shape))
-    offer = next(each for each in layer.study(shop).offers if "dynamic int8, centred" in each.label)
-    KIND.apply(rewriter, [(layer, offer.form)], shop)
+    rewriter, (layer,), calibration = calibrated(model, tmp_path, images(2, shape=shape))
+    offer = next(
+        each for each in layer.study(calibration).offers if "dynamic int8, centred" in each.label
+    )
+    KIND.apply(rewriter, [(layer, offer.form)], calibration)
     result, (feeds,) = model_to_proto(rewriter.model), images(1, 5, shape)
     assert "Conv" not in ops(result)
     want, got = (run(each, feeds)["y"] for each in (model, result))

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from graphopt import GraphoptError, optimize
-from graphopt.precision.measures import cosine
+from graphopt.measure.quality.measures import cosine
 from tests.harness import graphopt, ops, run, sketch
 
 RNG = np.random.default_rng(0)

@@ -9,9 +9,9 @@ from graphopt.analysis.time import Estimate
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
-from graphopt.precision.layer import Workshop
+from graphopt.precision.layer import Calibration
 from graphopt.precision.products import KIND
-from graphopt.precision.products.forms import Form, Method
+from graphopt.precision.products.forms import Method, ProductForm
 from graphopt.precision.products.preparing import PLAIN, Preparation
 from graphopt.precision.store import Store
 from graphopt.sources import read_model
@@ -30,8 +30,10 @@ def normal(*shape):
 def in_form(model, form, folder, target=None):
     rewriter = Rewriter(read_model(model), target=target_for(Options(target=target)))
     rewriter.refresh()
-    shop = Workshop(4, 21, rewriter.target, [Estimate(rewriter.target.speeds, {})], Store(folder))
-    KIND.apply(rewriter, [(layer, form) for layer in KIND.find(rewriter.model)], shop)
+    calibration = Calibration(
+        4, 21, rewriter.target, [Estimate(rewriter.target.speeds, {})], Store(folder)
+    )
+    KIND.apply(rewriter, [(layer, form) for layer in KIND.find(rewriter.model)], calibration)
     return model_to_proto(rewriter.model)
 
 
@@ -54,7 +56,7 @@ def test_each_form_is_close(tmp_path, method, preparation, target):
     body = "a = MatMul(x, w) y = Add(b, a) z = Gemm<transB=1>(r, v, c)"
     weights = {"w": normal(64, 48), "b": normal(48), "v": normal(20, 64)}
     model = sketch("float[N,S,64] x, float[M,64] r, float[M,20] c", body, "y, z", 21, **weights)
-    form = Form(method, preparation, bool(target), (-7, 7))
+    form = ProductForm(method, preparation, bool(target), (-7, 7))
     result = in_form(model, form, tmp_path, target)
     assert target or not any(node.domain for node in result.graph.node)
     for rows in (5, 1):
@@ -70,7 +72,7 @@ def test_a_tied_table_is_stored_once(tmp_path, method, preparation):
     body = "z = Gather(table, ids) h = Tanh(z) t = Transpose(table) y = MatMul(h, t)"
     model, form = (
         sketch("int64[N,S] ids", body, "y, z", 21, table=normal(90, 64)),
-        Form(method, preparation),
+        ProductForm(method, preparation),
     )
     result = in_form(model, form, tmp_path, "onnxruntime")
     assert (
@@ -85,7 +87,7 @@ def test_a_tied_table_is_stored_once(tmp_path, method, preparation):
 
 def test_the_dynamic_form_in_standard_operators(tmp_path):
     model = sketch("float[N,64] x", "y = MatMul(x, w)", w=normal(64, 48))
-    result = in_form(model, Form(Method.DYNAMIC), tmp_path)
+    result = in_form(model, ProductForm(Method.DYNAMIC), tmp_path)
     onnx.checker.check_model(result, full_check=True)
     assert_text(
         result,
@@ -96,7 +98,7 @@ def test_the_dynamic_form_in_standard_operators(tmp_path):
 
 def test_the_largest_inputs_and_weights_do_not_saturate(tmp_path):
     model = sketch("float[N,64] x", "y = MatMul(x, w)", w=np.ones((64, 48), np.float32))
-    form = Form(Method.DYNAMIC)
+    form = ProductForm(Method.DYNAMIC)
     for rows in (1, 9):
         assert_near(
             model, in_form(model, form, tmp_path), {"x": np.ones((rows, 64), np.float32)}, form
@@ -105,7 +107,7 @@ def test_the_largest_inputs_and_weights_do_not_saturate(tmp_path):
 
 def test_a_token_of_zeros_stays_zero(tmp_path):
     model = sketch("float[N,64] x", "y = MatMul(x, w)", w=normal(64, 48))
-    result = in_form(model, Form(Method.BY_TOKEN), tmp_path)
+    result = in_form(model, ProductForm(Method.BY_TOKEN), tmp_path)
     assert not run(result, {"x": np.zeros((2, 64), np.float32)})["y"].any()
 
 
@@ -116,7 +118,7 @@ def test_branches_share_one_weight(tmp_path):
         else_branch = e () => (float[N,48] b) { k = Cos(x) b = MatMul(k, w) }> }""",
         w=normal(64, 48),
     )
-    form = Form(Method.BY_TOKEN, Preparation(block=32))
+    form = ProductForm(Method.BY_TOKEN, Preparation(block=32))
     result = in_form(model, form, tmp_path)
     assert [list(each.dims) for each in result.graph.initializer] == [[64, 48]]
     for side in (True, False):
@@ -149,7 +151,7 @@ def test_an_addend_may_be_the_result_of_another_product(tmp_path, method, given)
     body = f"a = Gemm(x, w) r = Relu(a) y = Gemm({given}, v, a)"
     model, form = (
         sketch("float[N,64] x", body, "y", 21, w=normal(64, 64), v=normal(64, 64)),
-        Form(method),
+        ProductForm(method),
     )
     result = in_form(model, form, tmp_path)
     onnx.checker.check_model(result, full_check=True)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from graphopt import GraphoptError
-from graphopt.precision.keep import parse_keep
+from graphopt.measure.quality.judging import Quality, judge, pooled
+from graphopt.measure.quality.keep import parse_keep
+from graphopt.measure.quality.measures import MEASURES
 from graphopt.precision.ladder import Ladder, Rung
 from graphopt.precision.layer import Offer
-from graphopt.precision.measures import MEASURES
 from graphopt.precision.products.preparing import Preparation
-from graphopt.precision.quality import Quality, judge, pooled
 from graphopt.precision.rounding import UNSATURATED_PAIRS, Grid, error_feedback, round_weights
 from graphopt.precision.search import lowest_height
 

@@ -21,7 +21,7 @@ def fail(error):
 
 
 def end_by(number):
-    from graphopt.runtimes.child_main import announce, limit_memory
+    from graphopt.measure.worker_main import announce, limit_memory
 
     limit_memory(1 << 40)  # which also keeps it from leaving a core file
     announce("the last words")

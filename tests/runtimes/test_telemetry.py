@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from graphopt.runtimes.child import Child
+from graphopt.measure.worker import Child
 from tests.harness import parse
 from tests.runtimes.errands import SWITCH, openvino_errand, switch_at_import
 

@@ -9,10 +9,10 @@ from graphopt.analysis.sizes import typical_shape
 from graphopt.ir.contest import Referee
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import model_to_proto
+from graphopt.measure.worker import Child
 from graphopt.options import Options
 from graphopt.pipeline.running import transform
 from graphopt.runtimes import Mode, OrtSession
-from graphopt.runtimes.child import Child
 from graphopt.sources import read_model
 from graphopt.targets import target_for
 from graphopt.tuning.referee import TimingReferee

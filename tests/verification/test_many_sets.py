@@ -5,8 +5,8 @@ import pytest
 
 import graphopt
 from graphopt.data.given import given_sets
+from graphopt.job.verifying import policy_for, subject_of
 from graphopt.options import Options
-from graphopt.pipeline.verifying import policy_for, subject_of
 from graphopt.verification.examiner import Examiner
 from graphopt.verification.verifier import KEPT_SETS, make_task
 from tests.harness import parse, sketch

@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 from graphopt.errors import GraphoptError
+from graphopt.job.verifying import subject_of, verifier_for, verify
 from graphopt.options import Options
-from graphopt.pipeline.verifying import subject_of, verifier_for, verify
 from tests.harness import parse
 
 HEAD = "g (float[4] x) => (float[4] y)"
@@ -86,7 +86,7 @@ def test_the_worker_does_not_outlive_a_killed_parent(tmp_path):
 import os, subprocess, sys, time
 from functools import partial
 from graphopt.options import Options
-from graphopt.pipeline.verifying import verifier_for
+from graphopt.job.verifying import verifier_for
 subprocess.Popen = partial(subprocess.Popen, pass_fds=[int(sys.argv[2])])
 verifier = verifier_for(sys.argv[1], Options(verify_timeout=1e6))
 while not verifier._child.announced:

@@ -36,7 +36,7 @@ def bench(
     json: Annotated[bool, Option("--json", help="Print it all as JSON.")] = False,
 ) -> None:
     """Time one model or two: latency, load time, memory, and time by operator."""
-    from graphopt.pipeline.benching import bench_files
+    from graphopt.job.benching import bench_files
 
     options = Options(
         target=target,

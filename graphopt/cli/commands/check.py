@@ -30,7 +30,7 @@ Texts = list[str] | None
 _STYLES = {"error": "red", "warning": "yellow"}
 
 
-class Form(StrEnum):
+class OutputFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     GITHUB = "github"
@@ -42,7 +42,7 @@ def register(app: typer.Typer) -> None:
 
 def check(
     files: Annotated[list[Path], Argument(help="ONNX files or Paddle programs.")],
-    format: Annotated[Form, Option(help="How to print the findings.")] = Form.TEXT,
+    format: Annotated[OutputFormat, Option(help="How to print the findings.")] = OutputFormat.TEXT,
     strict: Annotated[bool, Option(help="Exit 1 on warnings too.")] = False,
     ignore: Annotated[Texts, Option(metavar="CODE", help="Leave this code out.")] = None,
     max_size: Annotated[str | None, Option(metavar="50MB", help="With its weights.")] = None,
@@ -78,9 +78,9 @@ def check(
             unreadable += 1
     for doubt in checker.doubts():
         print_warning(doubt)
-    if format == Form.JSON:
+    if format == OutputFormat.JSON:
         print_json([finding.to_json() for finding in findings])
-    elif format == Form.GITHUB:
+    elif format == OutputFormat.GITHUB:
         print_plain("".join(map(_annotation, findings)))
     else:
         print_lines(_text(findings, len(files) - unreadable))

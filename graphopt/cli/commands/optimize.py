@@ -14,11 +14,11 @@ from graphopt.cli.pass_diff import print_pass_diff
 from graphopt.cli.summary import print_summary
 from graphopt.cli.terminal import BAD_INPUT, FINDING, ProgressBar, print_error, print_warning
 from graphopt.errors import GraphoptError
+from graphopt.job.destinations import Destinations, Task
+from graphopt.job.option_checks import as_meant
+from graphopt.job.parallel import Outcome, run_in_processes, run_task
+from graphopt.job.report import discard_report, write_reports
 from graphopt.options import VERIFY_TIMEOUT, Options
-from graphopt.pipeline.batch import Outcome, run_in_processes, run_task
-from graphopt.pipeline.destinations import Destinations, Task
-from graphopt.pipeline.report import discard_report, write_reports
-from graphopt.pipeline.slips import as_meant
 from graphopt.pipeline.stages import selected_passes
 
 Texts = list[str] | None

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from graphopt.cli import flags
 from graphopt.cli.terminal import FINDING, console, print_warning, styled
+from graphopt.job import verifying
 from graphopt.options import VERIFY_TIMEOUT, Options
-from graphopt.pipeline import verifying
 
 
 def register(app: typer.Typer) -> None:

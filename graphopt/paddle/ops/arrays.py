@@ -6,7 +6,7 @@ from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 from graphopt.paddle import lod
-from graphopt.paddle.bindings import Dense, Form, RankTable, Steps, TensorArray
+from graphopt.paddle.bindings import Dense, RankTable, Steps, TensorArray, TensorType
 from graphopt.paddle.block_variables import blank, conform, empty_sequences, fixed, form_of, widen
 from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import Emitter
@@ -132,7 +132,7 @@ def _active(b: Emitter, table: RankTable, step: Value) -> Value:
     return b.ReduceSum(longer, axes=[max((longer.rank or 1) - 1, 0)], keepdims=0)
 
 
-def _written(op: Call, slot: str = "X") -> tuple[tuple[Value, ...], Form]:
+def _written(op: Call, slot: str = "X") -> tuple[tuple[Value, ...], TensorType]:
     array = op.one(slot, TensorArray)
     if array.entry is None:
         raise GraphoptError("it reads an array that nothing was written to")
@@ -156,6 +156,6 @@ def slice_array(op: Call, b: Emitter) -> Dense:
     return _entry(b, *_written(op, "Input"), index)
 
 
-def _entry(b: Emitter, sequences: tuple[Value, ...], form: Form, index: Value) -> Dense:
+def _entry(b: Emitter, sequences: tuple[Value, ...], form: TensorType, index: Value) -> Dense:
     data, *counts = (b.SequenceAt(each, index) for each in sequences)
     return Dense(b.assume(data, form.dtype, form.shape), _offsets(b, counts))

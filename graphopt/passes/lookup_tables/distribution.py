@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model, Node
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.table_marks import read_marks, write_marks
+from graphopt.metadata.tables import read_marks, write_marks
 from graphopt.options import Options
 from graphopt.passes.lookup_tables.finder import Table, find_tables
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
-from graphopt.ir.table_marks import read_marks
+from graphopt.metadata.tables import read_marks
 
 # What may stand between a table and its Gather.
 CONVERSIONS = (*facts.VIEWS, *facts.ops_with(Trait.DEQUANTIZES), "Cast", "CastLike", "Transpose")

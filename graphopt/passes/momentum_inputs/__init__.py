@@ -1,7 +1,7 @@
 """`momentum-inputs`: an optimizer node sees its variable, gradient and state in one format."""
 
-from graphopt.ir.format_records import renamed_variables
 from graphopt.ir.graph import Model
+from graphopt.metadata.formats import renamed_variables
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
 from graphopt.passes.momentum_inputs.alignment import align

@@ -1,8 +1,8 @@
 """`--start-at`: interior values become inputs, and what led to them goes."""
 
+from graphopt.analysis.freed_sizes import freed_sizes
 from graphopt.errors import GraphoptError, unknown_name
 from graphopt.ir import dtypes
-from graphopt.ir.freed_sizes import freed_sizes
 from graphopt.ir.graph import Value
 from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter

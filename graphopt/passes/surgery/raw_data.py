@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from graphopt.data.raw_inputs import RawInput, raw_inputs
 from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
-from graphopt.ir.raw_inputs import RawInput, raw_inputs
 from graphopt.ir.rewriter import Rewriter
 from graphopt.options import Options
 from graphopt.passes.surgery.pins import declaration, tensor_input

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from graphopt.errors import GraphoptError, unknown_name
-from graphopt.ir.format_records import rename_interface
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.table_marks import read_marks, write_marks
+from graphopt.metadata.formats import rename_interface
+from graphopt.metadata.tables import read_marks, write_marks
 from graphopt.options import Options
 
 

@@ -1,9 +1,9 @@
 """`variable-format`: values and weights take the layout in which the fewest Transposes remain."""
 
-from graphopt.ir.format_records import renamed_variables
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.rules import names_of, rules_of
+from graphopt.metadata.formats import renamed_variables
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
 from graphopt.passes.variable_format import weights

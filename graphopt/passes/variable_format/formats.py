@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from graphopt.ir import facts
 from graphopt.ir.facts import Trait
-from graphopt.ir.format_records import interface_layouts, renamed_variables
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.target import SPECIFICATION
+from graphopt.metadata.formats import interface_layouts, renamed_variables
 from graphopt.passes.variable_format.copies import converts
 from graphopt.passes.variable_format.layouts import inverse, layout_of, order, shape_of
 from graphopt.passes.variable_format.operators import site_of

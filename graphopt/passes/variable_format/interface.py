@@ -1,10 +1,10 @@
 """`--input-layout` and `--output-layout`."""
 
 from graphopt.errors import GraphoptError, unknown_name
-from graphopt.ir.format_records import record_interface
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Tensor
+from graphopt.metadata.formats import record_interface
 from graphopt.options import Options
 from graphopt.passes.variable_format.layouts import Permutation, inverse, permuted_declaration
 from graphopt.passes.variable_format.state import states

@@ -12,7 +12,7 @@ from graphopt.ir.target import Quirk, SlowCase, Target
 from graphopt.passes.variable_format.copies import root_of
 from graphopt.passes.variable_format.fusions import is_core_of_norm
 from graphopt.passes.variable_format.layouts import layout_of, order, shape_of
-from graphopt.passes.variable_format.sites import Arrangement, Operator, Port, Rigid
+from graphopt.passes.variable_format.sites import Arrangement, NoiseSite, Operator, Rigid
 
 _FEW_NODES = 16  # a loss that is worth less than starting so many kernels is not counted
 
@@ -262,7 +262,7 @@ def site_of(node: Node, opset: int, target: Target) -> Operator | None:
     return site if site.rank and all(_is_free(site, port) for port in site.ports) else None
 
 
-def _is_free(site: Operator, port: Port) -> bool:
+def _is_free(site: Operator, port: NoiseSite) -> bool:
     value, is_result = port.value, port.place is None
     whole = is_result or port.broadcasts or len(port.axes) == site.rank
     movable = site.target.has_kernel("Transpose", value.dtype) or value.tensor is not None

@@ -21,7 +21,7 @@ from graphopt.passes.variable_format.costs import FREE, Cost, work
 from graphopt.passes.variable_format.fusions import fuses
 from graphopt.passes.variable_format.layouts import Layout, order, shape_of
 from graphopt.passes.variable_format.operators import site_of
-from graphopt.passes.variable_format.sites import Arrangement, Operator, Port, Site
+from graphopt.passes.variable_format.sites import Arrangement, NoiseSite, Operator, Site
 from graphopt.passes.variable_format.state import State, states
 
 Demand = tuple[Graph, Layout, bool]  # where and how a use reads, and whether it gets fused
@@ -37,8 +37,8 @@ class Variable(Site):
         axes = tuple(range(len(shape_of(state.value))))
         # `momentum-inputs` makes an optimizer follow its variable.
         updates = [v for v in state.updates if not _is_optimizer(root_of(v, None).producer)]
-        ports = [Port(value, axes, 0) for value in updates if value.shape is not None]
-        super().__init__(len(axes), [*ports, Port(state.value, axes)])
+        ports = [NoiseSite(value, axes, 0) for value in updates if value.shape is not None]
+        super().__init__(len(axes), [*ports, NoiseSite(state.value, axes)])
 
 
 class Demands:
@@ -100,7 +100,7 @@ class Prices:
         self._main, self._opset, self._target = model.graph, model.opset, target
         self._states = states(model)
         self._demands: dict[tuple[Value, Scope], Demands] = {}
-        self._members: dict[Demands, list[tuple[Site, Port]]] = {}
+        self._members: dict[Demands, list[tuple[Site, NoiseSite]]] = {}
         self._operators: dict[Node, Operator | None] = {}
         free = (state for state in self._states.values() if state.can_change_format)
         movable = [Variable(state) for state in free if not _is_accumulator(state.value)]
@@ -135,12 +135,12 @@ class Prices:
                     )
         return found
 
-    def members(self, demands: Demands) -> list[tuple[Site, Port]]:
+    def members(self, demands: Demands) -> list[tuple[Site, NoiseSite]]:
         """The sites that make or read a tensor, in any layout."""
         if demands not in self._members:
             root = demands.copies.root
             maker = self._variables.get(root) or self._operator(root.producer)
-            found: list[tuple[Site, Port]] = []
+            found: list[tuple[Site, NoiseSite]] = []
             if maker is not None:
                 found += [(maker, port) for port in maker.ports if port.value is root]
             found += filter(None, map(self._reader, demands.uses))
@@ -180,7 +180,7 @@ class Prices:
             self._operators[node] = site_of(node, self._opset, self._target)
         return None if node is None else self._operators[node]
 
-    def _reader(self, use: Use) -> tuple[Site, Port] | None:
+    def _reader(self, use: Use) -> tuple[Site, NoiseSite] | None:
         if use.node.is_sink:
             return self._updates.get(use.value)
         site = self._operator(use.node)
@@ -188,7 +188,7 @@ class Prices:
             return None
         return site, site.port_at[use.place]
 
-    def _is_priced_in(self, site: Site, port: Port, demands: Demands) -> bool:
+    def _is_priced_in(self, site: Site, port: NoiseSite, demands: Demands) -> bool:
         """False for a site in another scope, to which the tensor is a given."""
         in_scope = self._demands.get((port.value, site.scope)) is demands
         return in_scope and not is_restorable(port.value)

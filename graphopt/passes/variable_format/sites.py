@@ -21,7 +21,7 @@ class Rigid(Exception):
 
 
 @dataclass(eq=False)
-class Port:
+class NoiseSite:
     value: Value
     axes: tuple[int, ...]  # of the frame, for each axis of the value
     place: int | None = None  # among the inputs; None for a result
@@ -44,7 +44,7 @@ class Site:
     keeps_rank = False
     scope: Scope = None
 
-    def __init__(self, rank: int, ports: list[Port]) -> None:
+    def __init__(self, rank: int, ports: list[NoiseSite]) -> None:
         self.rank, self.ports = rank, ports
         self.unchanged: Arrangement = tuple(range(rank))
         self.acts_on: tuple[int, ...] = ()  # the axes that can't be left out
@@ -60,7 +60,7 @@ class Site:
         """How many nodes it takes to rearrange arguments that are not constant."""
         return 0
 
-    def arrangement_for(self, port: Port, layout: Layout, wanted: Layout) -> Arrangement:
+    def arrangement_for(self, port: NoiseSite, layout: Layout, wanted: Layout) -> Arrangement:
         """The arrangement that brings a port from `layout` to `wanted`, or to its order."""
         axes = port.axes
         if port.broadcasts:
@@ -96,8 +96,8 @@ class Operator(Site):
 
     def __init__(self, node: Node, opset: int, data: Iterable[int] = (0,)) -> None:
         self.node, self.opset, self.scope = node, opset, scope_of(node.graph)
-        self.port_at = {place: Port(node.inputs[place], (), place) for place in data}
-        ports = [*self.port_at.values(), *(Port(value, ()) for value in node.outputs)]
+        self.port_at = {place: NoiseSite(node.inputs[place], (), place) for place in data}
+        ports = [*self.port_at.values(), *(NoiseSite(value, ()) for value in node.outputs)]
         if any(port.value.shape is None or not port.value.name for port in ports):
             raise Rigid
         super().__init__(max(len(shape_of(port.value)) for port in ports), ports)

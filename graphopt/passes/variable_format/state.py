@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphopt.ir.builder import Builder
-from graphopt.ir.format_records import record_variable
 from graphopt.ir.graph import Graph, Model, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Tensor
+from graphopt.metadata.formats import record_variable
 from graphopt.passes.variable_format.layouts import (
     Permutation,
     inverse,

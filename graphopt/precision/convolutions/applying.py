@@ -11,36 +11,38 @@ from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array
 from graphopt.precision.convolutions.images import seen_of
-from graphopt.precision.convolutions.layer import IN_INTEGERS, Convolution, Form
+from graphopt.precision.convolutions.layer import IN_INTEGERS, Convolution, ConvolutionForm
 from graphopt.precision.convolutions.operators import SPELLINGS
 from graphopt.precision.convolutions.ranges import Ranges, calibrated
 from graphopt.precision.convolutions.regions import fastest_region
 from graphopt.precision.convolutions.roles import LAYERS, find_roles, images_of
 from graphopt.precision.convolutions.spelling import Spelling
 from graphopt.precision.convolutions.weights import Filters, corrected_bias, for_storage
-from graphopt.precision.layer import Workshop
+from graphopt.precision.layer import Calibration
 
 
 def apply_forms(
-    rewriter: Rewriter, chosen: Sequence[tuple[Convolution, Form | None]], shop: Workshop
+    rewriter: Rewriter,
+    chosen: Sequence[tuple[Convolution, ConvolutionForm | None]],
+    calibration: Calibration,
 ) -> None:
     if layers := {layer.node for layer, form in chosen if form in IN_INTEGERS}:
-        roles = calibrated(find_roles(rewriter.model), shop)
-        region = fastest_region(roles, shop.workloads[-1], layers, layers)
-        even = {layer.node.output for layer, form in chosen if form is Form.INTEGERS}
-        _write_region(rewriter, Ranges(region, shop, even))
+        roles = calibrated(find_roles(rewriter.model), calibration)
+        region = fastest_region(roles, calibration.workloads[-1], layers, layers)
+        even = {layer.node.output for layer, form in chosen if form is ConvolutionForm.INTEGERS}
+        _write_region(rewriter, Ranges(region, calibration, even))
     widened: dict[tuple[Value, int], Value] = {}
-    for node in (layer.node for layer, form in chosen if form is Form.STORED):
+    for node in (layer.node for layer, form in chosen if form is ConvolutionForm.STORED):
         with rewriter.edit("store_in_eight_bits", node) as build:
-            rewriter.set_inputs(node, [node.inputs[0], *_stored(node, build, shop, widened)])
+            rewriter.set_inputs(node, [node.inputs[0], *_stored(node, build, calibration, widened)])
 
 
 def _stored(
-    node: Node, build: Builder, shop: Workshop, widened: dict[tuple[Value, int], Value]
+    node: Node, build: Builder, calibration: Calibration, widened: dict[tuple[Value, int], Value]
 ) -> list[Value]:
     """A runtime computes the weight once, as it loads the model."""
     filters, weight, bias = Filters.of(node), node.inputs[1], node.inputs[2:]
-    (rounded, columns), given = for_storage(filters), seen_of(node.inputs[0], shop)
+    (rounded, columns), given = for_storage(filters), seen_of(node.inputs[0], calibration)
     if (key := (weight, id(node.graph))) not in widened:
         levels, *factors = (_laid_out(each, node) for each in (*rounded, columns))
         numbers = build.Cast(build.constant(levels, name=weight.name), to=dtypes.FLOAT)

@@ -54,7 +54,7 @@ class Grid(NamedTuple):
         return np.asarray(np.square((levels - self.zero) * self.scales - pixels).mean(0))
 
 
-class Wishes(NamedTuple):
+class Constraints(NamedTuple):
     """What the operators that read an image ask of its grid."""
 
     low: float = -math.inf  # they treat all beyond these alike
@@ -64,19 +64,19 @@ class Wishes(NamedTuple):
     least_step: float = 1e-12
 
 
-def best_grid(seen: Seen, spread: Array, importance: Array, wishes: Wishes) -> Grid:
+def best_grid(seen: Seen, spread: Array, importance: Array, constraints: Constraints) -> Grid:
     weights = importance / (importance.max() or 1) * np.square(spread)
-    low, high = _best_range(seen.clipped(wishes.low, wishes.high), spread, weights)
-    low = min(max(low, wishes.low / spread.min()), wishes.anchor, 0)
-    high = max(min(high, wishes.high / spread.max()), wishes.anchor, 0)
-    if wishes.zero is not None:
-        zero = wishes.zero
+    low, high = _best_range(seen.clipped(constraints.low, constraints.high), spread, weights)
+    low = min(max(low, constraints.low / spread.min()), constraints.anchor, 0)
+    high = max(min(high, constraints.high / spread.max()), constraints.anchor, 0)
+    if constraints.zero is not None:
+        zero = constraints.zero
         step = max(-low / zero if zero else 0, high / (TOP - zero) if zero < TOP else 0)
-        return Grid(max(step, wishes.least_step), zero, spread)
-    step = max((high - low) / TOP, wishes.least_step)
+        return Grid(max(step, constraints.least_step), zero, spread)
+    step = max((high - low) / TOP, constraints.least_step)
     # To reach an anchor of very few steps, the step would have to grow too much.
-    if (steps := math.floor(abs(wishes.anchor) / step + 1e-6)) >= 2:
-        step = abs(wishes.anchor) / steps
+    if (steps := math.floor(abs(constraints.anchor) / step + 1e-6)) >= 2:
+        step = abs(constraints.anchor) / steps
     return Grid(step, min(math.ceil(-low / step - 0.25), TOP), spread)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphopt.ir.graph import Value
 from graphopt.ir.tensor import Array
-from graphopt.precision.layer import Watch, Workshop
+from graphopt.precision.layer import Calibration, Watch
 
 _OUTLOOK = 0.7
 _MOST_ELEMENTS = 1 << 17  # of the pixels that are kept of all input sets together
@@ -39,12 +39,12 @@ def watch_of(image: Value) -> Watch:
     return Watch(image.name, _digest)
 
 
-def seen_of(image: Value, shop: Workshop) -> Seen | None:
+def seen_of(image: Value, calibration: Calibration) -> Seen | None:
     """None if it was not watched, was always empty, or held a number that is not finite."""
     if image.graph.parent is not None:
         return None
     watch = watch_of(image)
-    return shop.store.once(watch, lambda: _merged(shop.seen(watch)))
+    return calibration.store.once(watch, lambda: _merged(calibration.seen(watch)))
 
 
 def _digest(image: Array, share: float, rng: np.random.Generator) -> Seen | None:

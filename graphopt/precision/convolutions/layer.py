@@ -27,7 +27,7 @@ from graphopt.precision.convolutions.weights import (
     for_integers,
     for_storage,
 )
-from graphopt.precision.layer import Layer, Offer, Port, Study, Watch, Workshop
+from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study, Watch
 from graphopt.precision.products.finding import pointwise_matrix
 from graphopt.precision.products.forms import INTEGER
 from graphopt.precision.products.layer import Products
@@ -38,13 +38,13 @@ _ROUNDINGS_AT_A_GATE = 3  # its input is rounded, and then its result, which cou
 _TINY = 1e-30
 
 
-class Form(Enum):
+class ConvolutionForm(Enum):
     INTEGERS = "static int8"
     GATED_BY_CHANNEL = "static int8 with a gate by channel"
     STORED = "8-bit weights"
 
 
-IN_INTEGERS = (Form.INTEGERS, Form.GATED_BY_CHANNEL)
+IN_INTEGERS = (ConvolutionForm.INTEGERS, ConvolutionForm.GATED_BY_CHANNEL)
 
 
 class Network:
@@ -55,19 +55,24 @@ class Network:
         self._ranges: Ranges | None = None
         self._shares: list[float] = []  # for each workload
 
-    def fastest(self, shop: Workshop) -> Ranges:
+    def fastest(self, calibration: Calibration) -> Ranges:
         if self._ranges is None:
             self._ranges = Ranges(
-                fastest_region(calibrated(self.roles, shop), shop.workloads[-1]), shop
+                fastest_region(calibrated(self.roles, calibration), calibration.workloads[-1]),
+                calibration,
             )
-            self._shares = [true_share(self._ranges.region, each) for each in shop.workloads]
+            self._shares = [true_share(self._ranges.region, each) for each in calibration.workloads]
         return self._ranges
 
-    def times(self, layer: Node, form: Form, shop: Workshop) -> Iterator[float]:
+    def times(
+        self, layer: Node, form: ConvolutionForm, calibration: Calibration
+    ) -> Iterator[float]:
         """Its time in float, less its part of what its region gains."""
-        region = self.fastest(shop).region
-        spread = family_of(layer.output, region)[0] if form is Form.GATED_BY_CHANNEL else []
-        for estimate, share in zip(shop.workloads, self._shares, strict=True):
+        region = self.fastest(calibration).region
+        spread = (
+            family_of(layer.output, region)[0] if form is ConvolutionForm.GATED_BY_CHANNEL else []
+        )
+        for estimate, share in zip(calibration.workloads, self._shares, strict=True):
             gain = gain_of(layer, region, estimate) - spread_time(estimate, spread, region)
             yield estimate.of(layer) - gain * share
 
@@ -87,45 +92,51 @@ class Convolution(Layer):
         images = own + (images_in(self.network.roles) if self.is_first else [])
         return [*map(watch_of, images), *(self.as_product.watches() if self.as_product else ())]
 
-    def study(self, shop: Workshop) -> Study:
+    def study(self, calibration: Calibration) -> Study:
         node, filters = self.node, Filters.of(self.node)
-        times, size = tuple(each.of(node) for each in shop.workloads), filters.weight.size
+        times, size = tuple(each.of(node) for each in calibration.workloads), filters.weight.size
         offers = [Offer("float", None, times, 4 * size, keeps_kernel=True)]
         if not all(np.isfinite(each).all() for each in filters):
             return Study(offers, [])
-        given, results = seen_of(node.inputs[0], shop), seen_of(node.output, shop)
+        given, results = seen_of(node.inputs[0], calibration), seen_of(node.output, calibration)
         powers = (
             _error(node, filters, 0 * filters.weight, given) if results is None else results.square
         )
         power, error = float(powers.mean()) + _TINY, None
 
-        def offer(form: Form, error: Array) -> Offer:
-            taken = times if form is Form.STORED else self.network.times(node, form, shop)
+        def offer(form: ConvolutionForm, error: Array) -> Offer:
+            taken = (
+                times
+                if form is ConvolutionForm.STORED
+                else self.network.times(node, form, calibration)
+            )
             nbytes, relative = size + 4 * len(filters.bias), float(error.mean()) / power
-            return Offer(form.value, form, tuple(taken), nbytes, (relative,), form is Form.STORED)
+            return Offer(
+                form.value, form, tuple(taken), nbytes, (relative,), form is ConvolutionForm.STORED
+            )
 
-        if size >= _LEAST_STORED and shop.target.computes_constants:
+        if size >= _LEAST_STORED and calibration.target.computes_constants:
             error = _error(node, filters, _as_stored(filters), given)
-            offers.append(offer(Form.STORED, error))
-        if node in (ranges := self.network.fastest(shop)).region:
+            offers.append(offer(ConvolutionForm.STORED, error))
+        if node in (ranges := self.network.fastest(calibration)).region:
             error = self._integer_error(filters, ranges)
             growth = _growth_if_even(node.output, error, ranges)
-            offers.append(offer(Form.INTEGERS, error * growth))
+            offers.append(offer(ConvolutionForm.INTEGERS, error * growth))
             if growth > 1:
-                offers.append(offer(Form.GATED_BY_CHANNEL, error))
-        offers += self._product_offers(shop, power)
+                offers.append(offer(ConvolutionForm.GATED_BY_CHANNEL, error))
+        offers += self._product_offers(calibration, power)
         if error is None or results is None:
-            return Study(offers, [] if error is None else [Port({})])
+            return Study(offers, [] if error is None else [NoiseSite({})])
         # The noise that ranks this layer falls on the channels as its errors do.
         sizes = np.sqrt((error + _TINY) / (error.mean() + _TINY) * power)
-        return Study(offers, [Port({node.output.name: by_channel(sizes, node.output)})])
+        return Study(offers, [NoiseSite({node.output.name: by_channel(sizes, node.output)})])
 
-    def _product_offers(self, shop: Workshop, power: float) -> Iterator[Offer]:
+    def _product_offers(self, calibration: Calibration, power: float) -> Iterator[Offer]:
         """Slower than an integer region, but far more exact, as channels can be smoothed."""
-        study = None if self.as_product is None else self.as_product.study(shop)
-        if study is None or not study.ports or not study.ports[0].sizes:
+        study = None if self.as_product is None else self.as_product.study(calibration)
+        if study is None or not study.sites or not study.sites[0].sizes:
             return
-        (size,) = study.ports[0].sizes.values()
+        (size,) = study.sites[0].sizes.values()
         for offer in study.offers[1:]:
             if offer.form.method in INTEGER and offer.nanoseconds < study.offers[0].nanoseconds:
                 errors = (offer.errors[0] * float(size) ** 2 / power,)
@@ -135,12 +146,12 @@ class Convolution(Layer):
         """Of each channel: from rounding the weights, the input and the result."""
         source, result = self.node.inputs[0], self.node.output
         given, grid = ranges.seen(source), ranges.grid(source)
-        rounded = for_integers(filters, grid.scales, ranges.shop.target.is_chosen)
+        rounded = for_integers(filters, grid.scales, ranges.calibration.target.is_chosen)
         error = _error(self.node, filters, rounded.widened() / filters.by_input(grid.scales), given)
         noise = filters.sums(np.square(filters.weight), grid.noise(given.pixels))
         error = error + noise / _results_per_window(self.node)
-        wishes = ranges.wishes(result)
-        pixels = ranges.seen(result).clipped(wishes.low, wishes.high).pixels
+        constraints = ranges.constraints(result)
+        pixels = ranges.seen(result).clipped(constraints.low, constraints.high).pixels
         return np.asarray(error + ranges.grid(result).noise(pixels))
 
 
@@ -178,11 +189,13 @@ def find_layers(model: Model) -> list[Convolution]:
     return [Convolution(node, network, node is nodes[0]) for node in nodes]
 
 
-def settle(chosen: Sequence[tuple[Convolution, Study, Offer]], shop: Workshop) -> list[Offer]:
+def settle(
+    chosen: Sequence[tuple[Convolution, Study, Offer]], calibration: Calibration
+) -> list[Offer]:
     """A layer leaves integers too if it gains nothing once its neighbours were widened."""
     allowed = {layer.node for layer, _, offer in chosen if offer.form in IN_INTEGERS}
-    roles = calibrated(chosen[0][0].network.roles, shop) if allowed else {}
-    idle = allowed.difference(fastest_region(roles, shop.workloads[-1], allowed))
+    roles = calibrated(chosen[0][0].network.roles, calibration) if allowed else {}
+    idle = allowed.difference(fastest_region(roles, calibration.workloads[-1], allowed))
     return [
         [each for each in study.offers if each.keeps_kernel][-1] if layer.node in idle else offer
         for layer, study, offer in chosen

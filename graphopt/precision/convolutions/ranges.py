@@ -7,7 +7,7 @@ import numpy as np
 
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.tensor import Array
-from graphopt.precision.convolutions.grids import Grid, Wishes, best_grid
+from graphopt.precision.convolutions.grids import Constraints, Grid, best_grid
 from graphopt.precision.convolutions.images import Seen, seen_of
 from graphopt.precision.convolutions.regions import ends_of, images_in
 from graphopt.precision.convolutions.roles import (
@@ -22,7 +22,7 @@ from graphopt.precision.convolutions.roles import (
 )
 from graphopt.precision.convolutions.spreads import equalizer, family_of, swish_equalizer
 from graphopt.precision.convolutions.weights import Filters
-from graphopt.precision.layer import Workshop
+from graphopt.precision.layer import Calibration
 
 _WORTH_A_NODE = 2  # times less noise, for a spread that weights alone can't take up
 _SIGMOID_IS_FLAT = 9
@@ -31,28 +31,32 @@ _MOVERS = (Role.CLAMP, Role.SELECTION, Role.REPETITION)
 
 
 class Ranges:
-    def __init__(self, region: Roles, shop: Workshop, even: Collection[Value] = ()) -> None:
+    def __init__(
+        self, region: Roles, calibration: Calibration, even: Collection[Value] = ()
+    ) -> None:
         """The `even` images get no spread if that would cost a gate of its own."""
-        self.region, self.shop, self.even = region, shop, even
+        self.region, self.calibration, self.even = region, calibration, even
         self._spreads: dict[Value, Array] = {}
         self._importances: dict[Value, Array] = {}
         for image in reversed(images_in(region)):  # from the end, so that it need not recurse far
             self.importance(image)
 
     def seen(self, image: Value) -> Seen:
-        seen = seen_of(image, self.shop)
+        seen = seen_of(image, self.calibration)
         assert seen is not None
         return seen
 
     def grid(self, image: Value, spread: Array | None = None) -> Grid:
         spread = self.spread(image) if spread is None else spread
-        wishes, user = self.wishes(image), image.only_user
+        constraints, user = self.constraints(image), image.only_user
         if np.ptp(spread):
-            wishes = wishes._replace(anchor=0)
+            constraints = constraints._replace(anchor=0)
             if user is not None and self.region.get(user) is Role.LINE and (line := line_of(user)):
                 # On the same step, the shift is by whole levels and rounds nothing again.
-                wishes = wishes._replace(least_step=self.grid(user.output, spread).step / line[0])
-        return best_grid(self.seen(image), spread, self.importance(image), wishes)
+                constraints = constraints._replace(
+                    least_step=self.grid(user.output, spread).step / line[0]
+                )
+        return best_grid(self.seen(image), spread, self.importance(image), constraints)
 
     def spread(self, image: Value) -> Array:
         if image.producer is not None and self.region.get(image.producer) is Role.PRODUCT:
@@ -75,16 +79,16 @@ class Ranges:
             )
         return self._importances[image]
 
-    def wishes(self, image: Value) -> Wishes:
+    def constraints(self, image: Value) -> Constraints:
         region, user = self.region, image.only_user
         if user is not None and region.get(user) is Role.CLAMP:
-            (low, high), later = bounds_of(user), self.wishes(user.output)
+            (low, high), later = bounds_of(user), self.constraints(user.output)
             return later._replace(low=max(low, later.low), high=min(high, later.high))
         lows, highs = zip(*(self._told_apart(image, user) for user in image.uses), strict=True)
         gates = (u for u in image.uses if region.get(u) in GATES)
         anchors = [*(slope_of(gate)[0] for gate in gates), *self._shifted_zeros(image), 0]
         zero = None if anchors[0] else next(self._joint_zeros(image), None)
-        return Wishes(min(lows), max(highs), anchors[0], zero)
+        return Constraints(min(lows), max(highs), anchors[0], zero)
 
     def _told_apart(self, image: Value, user: Node) -> tuple[float, float]:
         """The range outside which this user's result hardly changes."""
@@ -137,13 +141,18 @@ class Ranges:
         gated = [
             image for image, node in ends if node in image.uses and self.region.get(node) in GATES
         ]
-        if any(image in self.even or self.wishes(image).high < math.inf for image in gated):
+        if any(image in self.even or self.constraints(image).high < math.inf for image in gated):
             return None
         if len(gated) == 1 and all(self.region.get(node) is not Role.SUM for _, node in ends):
             spread = swish_equalizer(self.seen(gated[0]), self.importance(gated[0]))
         else:
-            wished = ((self.seen(image), self.wishes(image)) for image in family)
-            spread = equalizer([seen.clipped(wishes.low, wishes.high) for seen, wishes in wished])
+            constrained = ((self.seen(image), self.constraints(image)) for image in family)
+            spread = equalizer(
+                [
+                    seen.clipped(constraints.low, constraints.high)
+                    for seen, constraints in constrained
+                ]
+            )
         shifts = any(self.region.get(node) is Role.LINE for _, node in ends)
         if not gated and not shifts and all(node in self.region for _, node in ends):
             return spread
@@ -153,11 +162,11 @@ class Ranges:
         )
 
 
-def calibrated(roles: Roles, shop: Workshop) -> Roles:
+def calibrated(roles: Roles, calibration: Calibration) -> Roles:
     """Those that the target runs in integers, and whose images all have a known range."""
     return {
         node: role
         for node, role in roles.items()
-        if shop.target.takes(needs_of(node, role), shop.opset)
-        and all(seen_of(image, shop) is not None for image in images_in({node: role}))
+        if calibration.target.takes(needs_of(node, role), calibration.opset)
+        and all(seen_of(image, calibration) is not None for image in images_in({node: role}))
     }

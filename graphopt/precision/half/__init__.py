@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.versioned import dumps, reading
+from graphopt.metadata.versioned import dumps, reading
 from graphopt.options import Options
 from graphopt.precision.half.narrowing import narrow
 from graphopt.precision.half.peaks import measure_peaks

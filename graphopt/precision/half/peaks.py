@@ -11,9 +11,9 @@ from graphopt.ir import dtypes
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.proto import AttributeProto, ModelProto
 from graphopt.ir.tensor import Array
+from graphopt.measure.worker import Child, Died
 from graphopt.options import Feeds
 from graphopt.runtimes import Mode, Openable, OrtSession, Refused
-from graphopt.runtimes.child import Child, Died
 
 _ENDS = ("ReduceMin", "ReduceMax")
 

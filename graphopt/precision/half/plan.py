@@ -8,7 +8,7 @@ from graphopt.analysis.magnitudes import Magnitudes
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
-from graphopt.ir.table_marks import read_marks
+from graphopt.metadata.tables import read_marks
 from graphopt.passes.opset.schemas import formal_at, schema_of
 from graphopt.precision.half.exactness import exact_nodes, free_inputs
 

@@ -10,7 +10,7 @@ from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node
 from graphopt.ir.tensor import Array
 from graphopt.precision.floor import Floor
-from graphopt.precision.layer import Port, Watch
+from graphopt.precision.layer import NoiseSite, Watch
 from graphopt.precision.remote import FAILURES
 from graphopt.precision.sensitivity import sensitivities
 
@@ -35,11 +35,14 @@ class Stretches:
     def worst_first(self, floor: Floor, deadline: float) -> list[set[str]]:
         """The first outputs of each stretch's nodes. The watches must have been run."""
         squares = {each.name: np.mean(floor.examples.store.recall(each)) for each in self.watches}
-        ports = [Port({}), *(Port({name: np.array(s**0.5)}) for name, s in squares.items())]
-        harms = [0.0] * len(ports)
+        sites = [
+            NoiseSite({}),
+            *(NoiseSite({name: np.array(s**0.5)}) for name, s in squares.items()),
+        ]
+        harms = [0.0] * len(sites)
         with suppress(*FAILURES):
             harms = sensitivities(
-                pack(self.model), ports, floor.examples, floor.keep.measure, deadline
+                pack(self.model), sites, floor.examples, floor.keep.measure, deadline
             )
         ranked = sorted(zip(harms, self.stretches, strict=True), key=lambda pair: -pair[0])
         return [_names(nodes) for _, nodes in ranked if nodes]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphopt.ir.tensor import Array
-from graphopt.precision.products.forms import BLOCK, GRIDS, Form, Method
+from graphopt.precision.products.forms import BLOCK, GRIDS, Method, ProductForm
 from graphopt.precision.products.preparing import Preparation
 from graphopt.precision.products.samples import Samples
 from graphopt.precision.rounding import round_weights
@@ -23,7 +23,7 @@ def errors(
     preparation: Preparation,
     methods: Iterable[Method],
     has_feedback: bool,
-) -> Iterator[tuple[Form, float, float]]:
+) -> Iterator[tuple[ProductForm, float, float]]:
     """Each form, with the mean squared error of a result, and that of a row of the table."""
     few = samples.first_sets(_MOST_ROWS)
     few = replace(few, rows=preparation.data(few.rows))
@@ -32,7 +32,7 @@ def errors(
     gains = 1 if preparation.gains is None else preparation.gains
     missed = {}
     for method in methods:
-        grid, form = GRIDS[method], Form(method, preparation)
+        grid, form = GRIDS[method], ProductForm(method, preparation)
         if grid not in missed:
             missed[grid] = np.square(round_weights(prepared, grid).widened() - prepared).mean(1)
         if method is Method.STATIC:
@@ -42,7 +42,7 @@ def errors(
         yield form, of_weights + of_data, float(np.mean(missed[grid] * np.square(gains)))
 
 
-def _squared_steps(form: Form, samples: Samples) -> Array:
+def _squared_steps(form: ProductForm, samples: Samples) -> Array:
     """For each row, of the grid that it is rounded to. What is clipped counts as if rounded."""
     rows = samples.rows
     if form.method is Method.STORED:

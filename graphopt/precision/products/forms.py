@@ -38,7 +38,7 @@ _PASSES = {
 
 
 @dataclass(frozen=True)
-class Form:
+class ProductForm:
     method: Method
     preparation: Preparation = PLAIN
     is_fused: bool = False  # the target's own operator scales the integer product

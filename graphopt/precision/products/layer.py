@@ -10,10 +10,10 @@ from graphopt.analysis.time import Estimate
 from graphopt.ir import forms
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.tensor import Array
-from graphopt.precision.layer import Layer, Offer, Port, Study, Watch, Workshop
+from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study, Watch
 from graphopt.precision.products.errors import errors
 from graphopt.precision.products.finding import Matrix, find_matrices
-from graphopt.precision.products.forms import BLOCK, INTEGER, Form, Method
+from graphopt.precision.products.forms import BLOCK, INTEGER, Method, ProductForm
 from graphopt.precision.products.preparing import PLAIN, Preparation, block_for, preparations
 from graphopt.precision.products.samples import Samples, some_pixels, some_rows
 
@@ -44,39 +44,41 @@ class Products(Layer):
     def watches(self) -> list[Watch]:
         return self._watches
 
-    def samples(self, shop: Workshop, weights: Array) -> Samples | None:
-        seen = [rows for watch in self.watches() for rows in shop.seen(watch)]
+    def samples(self, calibration: Calibration, weights: Array) -> Samples | None:
+        seen = [rows for watch in self.watches() for rows in calibration.seen(watch)]
         return Samples.of(seen, np.linalg.norm(weights, axis=1))
 
-    def study(self, shop: Workshop) -> Study:
+    def study(self, calibration: Calibration) -> Study:
         floats = sum(4 * self.inputs * matrix.shape[1] for matrix in self.matrices)
-        times = tuple(self._float_time(each) for each in shop.workloads)
+        times = tuple(self._float_time(each) for each in calibration.workloads)
         offers, weights = [Offer("float", None, times, floats, keeps_kernel=True)], self.columns()
         if weights is None:
             return Study(offers, [])
-        seen = self.samples(shop, weights)
+        seen = self.samples(calibration, weights)
         samples = seen or Samples.stand_in(self.inputs)
         few = samples.first_sets(128)
         power = float(few.mean(np.square(few.rows @ weights)).mean()) + _TINY
         of_rows = float(np.square(weights).mean()) + _TINY
-        for preparation, wanted in self._choices(shop, seen, weights):
-            if not (methods := [each for each in wanted if self._loads(each, shop)]):
+        for preparation, wanted in self._choices(calibration, seen, weights):
+            if not (methods := [each for each in wanted if self._loads(each, calibration)]):
                 continue
             has_feedback = seen is not None and not self.lookups
             for form, error, row_error in errors(
                 samples, weights, preparation, methods, has_feedback
             ):
-                form = replace(form, is_fused=shop.target.offers(INTEGER_KERNEL))
+                form = replace(form, is_fused=calibration.target.offers(INTEGER_KERNEL))
                 relative = (error / power,) * bool(self.products) + (row_error / of_rows,) * bool(
                     self.lookups
                 )
                 is_stored = form.method is Method.STORED or not self.products
                 taken = (
-                    times if is_stored else tuple(self._time(form, each) for each in shop.workloads)
+                    times
+                    if is_stored
+                    else tuple(self._time(form, each) for each in calibration.workloads)
                 )
                 size = sum(form.bytes(*matrix.shape) for matrix in self.matrices)
                 offers.append(Offer(form.label, form, taken, size, relative, is_stored))
-        return Study(offers, self._ports(power if seen else None, of_rows))
+        return Study(offers, self._sites(power if seen else None, of_rows))
 
     def columns(self) -> Array | None:
         """A sample of each matrix, in proportion to its size. None if a weight is not finite."""
@@ -92,11 +94,15 @@ class Products(Layer):
         return np.concatenate(parts, 1)
 
     def _choices(
-        self, shop: Workshop, seen: Samples | None, weights: Array
+        self, calibration: Calibration, seen: Samples | None, weights: Array
     ) -> Iterator[tuple[Preparation, list[Method]]]:
-        blocks = self._block_methods(shop)
+        blocks = self._block_methods(calibration)
         yield PLAIN, [Method.STORED, *blocks]
-        if not self.products or shop.opset < INTEGER_OPSET or any(not v.rank for v in self.data):
+        if (
+            not self.products
+            or calibration.opset < INTEGER_OPSET
+            or any(not v.rank for v in self.data)
+        ):
             return
         block = block_for(self.inputs, sum(matrix.shape[1] for matrix in self.matrices))
         if seen is not None:
@@ -107,39 +113,39 @@ class Products(Layer):
         elif not self.lookups:  # the input of a language model's head is far from centred
             yield Preparation(block=block), [Method.BY_TOKEN]
 
-    def _block_methods(self, shop: Workshop) -> list[Method]:
-        narrow = [Method.BLOCKS_4] * (shop.bits == 4)
-        if self.inputs % BLOCK or shop.opset < INTEGER_OPSET:
+    def _block_methods(self, calibration: Calibration) -> list[Method]:
+        narrow = [Method.BLOCKS_4] * (calibration.bits == 4)
+        if self.inputs % BLOCK or calibration.opset < INTEGER_OPSET:
             return []
         if not self.products:
             return narrow
-        if shop.target.offers(BLOCK_KERNEL):
+        if calibration.target.offers(BLOCK_KERNEL):
             return [*narrow, Method.BLOCKS_8]
-        return narrow if shop.opset >= INT4_OPSET and not self.lookups else []
+        return narrow if calibration.opset >= INT4_OPSET and not self.lookups else []
 
-    def _loads(self, method: Method, shop: Workshop) -> bool:
+    def _loads(self, method: Method, calibration: Calibration) -> bool:
         """Whether the target has all that `spelling` writes for this method."""
-        target = shop.target
+        target = calibration.target
         needs: list[str | forms.Form] = []
         if method in INTEGER:
             rounding = "DynamicQuantizeLinear" if method is Method.DYNAMIC else "QuantizeLinear"
             needs += [rounding, "MatMulInteger"]
         elif method is Method.STORED:
-            return target.computes_constants or shop.opset >= SCALES_BY_AXIS_OPSET
+            return target.computes_constants or calibration.opset >= SCALES_BY_AXIS_OPSET
         elif self.lookups:
             needs += [forms.UNSIGNED_GATHER]
         elif not target.offers(BLOCK_KERNEL):
             needs += ["DequantizeLinear", forms.FOUR_BITS]
         if method is Method.BLOCKS_8:
             needs += [forms.EIGHT_BIT_BLOCKS]
-        return target.takes(needs, shop.opset)
+        return target.takes(needs, calibration.opset)
 
-    def _ports(self, power: float | None, of_rows: float) -> list[Port]:
+    def _sites(self, power: float | None, of_rows: float) -> list[NoiseSite]:
         results = [product.result for product in self.products] if power else []
         groups = [(results, power or 0)] * bool(self.products)
         groups += [([node.output for node in self.lookups], of_rows)] * bool(self.lookups)
         return [
-            Port({value.name: np.array(size**0.5) for value in values if _is_in_main(value)})
+            NoiseSite({value.name: np.array(size**0.5) for value in values if _is_in_main(value)})
             for values, size in groups
         ]
 
@@ -147,7 +153,7 @@ class Products(Layer):
         nodes = (each for p in self.products for each in {p.node, p.result.producer} if each)
         return estimate.of_all(nodes)
 
-    def _time(self, form: Form, estimate: Estimate) -> float:
+    def _time(self, form: ProductForm, estimate: Estimate) -> float:
         speeds = estimate.speeds
         time = sum(form.input_time(speeds, estimate.count(value)) for value in self.data)
         for matrix in self.matrices:

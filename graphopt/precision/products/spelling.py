@@ -9,9 +9,9 @@ from graphopt.ir import dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
-from graphopt.precision.layer import Workshop
+from graphopt.precision.layer import Calibration
 from graphopt.precision.products.finding import Matrix, Product
-from graphopt.precision.products.forms import BLOCK, BLOCKS, INTEGER, Form, Method
+from graphopt.precision.products.forms import BLOCK, BLOCKS, INTEGER, Method, ProductForm
 from graphopt.precision.products.layer import BLOCK_KERNEL, INTEGER_KERNEL, Products
 from graphopt.precision.products.preparing import Preparation, hadamard
 from graphopt.precision.products.weights import Stored, is_packed_by_output, stored_weights
@@ -28,19 +28,21 @@ class _Input(NamedTuple):
 
 
 def apply_forms(
-    rewriter: Rewriter, chosen: Sequence[tuple[Products, Form | None]], shop: Workshop
+    rewriter: Rewriter,
+    chosen: Sequence[tuple[Products, ProductForm | None]],
+    calibration: Calibration,
 ) -> None:
     for index, (layer, form) in enumerate(chosen):
         if form is None:
             continue
-        stored = stored_weights(layer, index, form, shop)
+        stored = stored_weights(layer, index, form, calibration)
         first = layer.products[0].node if layer.products else layer.lookups[0]
         with rewriter.edit(
             "quantize_product" if layer.products else "quantize_table", first
         ) as build:
             inputs: dict[object, _Input] = {}
             for matrix, tensors in zip(layer.matrices, stored, strict=True):
-                weights = _Weights(build, matrix, tensors, form, shop)
+                weights = _Weights(build, matrix, tensors, form, calibration)
                 for product in matrix.products:
                     _move_to(build, product.node)
                     key = product.data, product.node.graph
@@ -74,7 +76,7 @@ def _as_before(build: Builder, product: Product, rows: Value) -> Value:
     return build.Transpose(rows, perm=[0, last, *range(1, last)]) if product.is_of_pixels else rows
 
 
-def _input(build: Builder, x: Value, form: Form, width: int) -> _Input:
+def _input(build: Builder, x: Value, form: ProductForm, width: int) -> _Input:
     each, last = form.preparation, (x.rank or 1) - 1
     x = x if each.centre is None else build.Sub(x, each.centre)
     x = _mixed(build, x if each.gains is None else build.Mul(x, each.gains), each, last, width)
@@ -106,13 +108,18 @@ class _Weights:
     """They stay in the graph that held the floats, so that branches still share them."""
 
     def __init__(
-        self, build: Builder, matrix: Matrix, stored: Stored, form: Form, shop: Workshop
+        self,
+        build: Builder,
+        matrix: Matrix,
+        stored: Stored,
+        form: ProductForm,
+        calibration: Calibration,
     ) -> None:
         self.build, self.matrix, self.stored, self.form = build, matrix, stored, form
         build.graph, name = matrix.weight.graph, matrix.weight.name
         self.levels = build.constant(stored.levels, name=f"{name}.levels")
         self.scales = build.constant(stored.scales, name=f"{name}.scales")
-        self.is_packed = form.method in BLOCKS and is_packed_by_output(matrix, shop)
+        self.is_packed = form.method in BLOCKS and is_packed_by_output(matrix, calibration)
         self.operand = self.levels
         if matrix.products and not self.is_packed:
             self.operand = self._operand()

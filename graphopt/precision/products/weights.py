@@ -7,9 +7,9 @@ import numpy as np
 
 from graphopt.ir.proto import TensorProto
 from graphopt.ir.tensor import Array, Tensor
-from graphopt.precision.layer import Workshop
+from graphopt.precision.layer import Calibration
 from graphopt.precision.products.finding import Matrix
-from graphopt.precision.products.forms import BLOCK, BLOCKS, GRIDS, Form
+from graphopt.precision.products.forms import BLOCK, BLOCKS, GRIDS, ProductForm
 from graphopt.precision.products.layer import BLOCK_KERNEL, Products
 from graphopt.precision.rounding import Rounded, error_feedback, round_weights
 
@@ -22,19 +22,21 @@ class Stored(NamedTuple):
     shift: Array  # for the bias to take: what centring moves, and the mean of the rounding error
 
 
-def stored_weights(layer: Products, index: int, form: Form, shop: Workshop) -> list[Stored]:
+def stored_weights(
+    layer: Products, index: int, form: ProductForm, calibration: Calibration
+) -> list[Stored]:
     key = layer.operator, index, GRIDS[form.method], form.preparation
-    return shop.store.once(key, lambda: list(_rounded(layer, form, shop)))
+    return calibration.store.once(key, lambda: list(_rounded(layer, form, calibration)))
 
 
-def is_packed_by_output(matrix: Matrix, shop: Workshop) -> bool:
+def is_packed_by_output(matrix: Matrix, calibration: Calibration) -> bool:
     """Whether its blocks are stored as bytes, [outputs, blocks, bytes], and not as int4."""
-    return bool(matrix.lookups) or shop.target.offers(BLOCK_KERNEL)
+    return bool(matrix.lookups) or calibration.target.offers(BLOCK_KERNEL)
 
 
-def _rounded(layer: Products, form: Form, shop: Workshop) -> Iterator[Stored]:
+def _rounded(layer: Products, form: ProductForm, calibration: Calibration) -> Iterator[Stored]:
     preparation, columns = form.preparation, layer.columns()
-    samples = None if columns is None else layer.samples(shop, columns)
+    samples = None if columns is None else layer.samples(calibration, columns)
     prepared_mean = np.zeros(layer.inputs, np.float32)
     mean = prepared_mean if preparation.centre is None else preparation.centre
     feedback = None
@@ -50,14 +52,16 @@ def _rounded(layer: Products, form: Form, shop: Workshop) -> Iterator[Stored]:
             parts.append(round_weights(preparation.weights(chunk), GRIDS[form.method], feedback))
             shifts.append(mean @ chunk - prepared_mean @ parts[-1].widened())
         whole = Rounded(*(np.concatenate(each, 1) for each in zip(*parts, strict=True)))
-        yield Stored(*_tensors(whole, matrix, form, shop), np.concatenate(shifts))
+        yield Stored(*_tensors(whole, matrix, form, calibration), np.concatenate(shifts))
 
 
-def _tensors(rounded: Rounded, matrix: Matrix, form: Form, shop: Workshop) -> tuple[Tensor, Tensor]:
-    (levels, scales), tensor = rounded, shop.store.tensor
+def _tensors(
+    rounded: Rounded, matrix: Matrix, form: ProductForm, calibration: Calibration
+) -> tuple[Tensor, Tensor]:
+    (levels, scales), tensor = rounded, calibration.store.tensor
     if form.method not in BLOCKS:
         return tensor(levels.T if matrix.lookups else levels), tensor(scales[0])
-    if not is_packed_by_output(matrix, shop):
+    if not is_packed_by_output(matrix, calibration):
         packed = _nibbles(levels.reshape(-1).view(np.uint8) & 15)
         return tensor(packed, TensorProto.INT4, levels.shape), tensor(scales)
     unsigned = (levels.T.astype(np.int16) + 2 ** (form.bits - 1)).astype(np.uint8)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from graphopt.ir import facts
 from graphopt.ir.graph import Model
 from graphopt.ir.target import Target
+from graphopt.measure.worker import Child, Died
+from graphopt.measure.worker_main import BrokeDown
 from graphopt.passes.fit_target.obstacles import obstacles
 from graphopt.review.findings import Fault, node_named_in
 from graphopt.runtimes import RUNTIMES, Mode, OrtSession, Refused
-from graphopt.runtimes.child import Child, Died
-from graphopt.runtimes.child_main import BrokeDown
 from graphopt.sources import Source, as_deployed
 
 _SECONDS = 300

@@ -8,13 +8,13 @@ from typing import Any
 from graphopt.ir import dtypes
 from graphopt.ir.from_proto import copy_without
 from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto
-from graphopt.runtimes import Session, Values
-from graphopt.verification.running.messages import (
+from graphopt.measure.protos import (
     defaulted,
     import_standard_operators,
     subgraphs,
     walk,
 )
+from graphopt.runtimes import Session, Values
 from graphopt.verification.running.programs import Program
 from graphopt.verification.running.runner import Runner
 

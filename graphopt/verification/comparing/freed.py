@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.ir.freed_sizes import Freed, freed_sizes
+from graphopt.analysis.freed_sizes import Freed, freed_sizes
 from graphopt.ir.proto import GraphProto
+from graphopt.measure.protos import copied
 from graphopt.runtimes import Refused, Values
 from graphopt.verification.comparing.deployed import DeployedComparison
 from graphopt.verification.comparing.distance import distance
 from graphopt.verification.comparing.excerpts import Excerpt
 from graphopt.verification.comparing.rounding import tensor_types
-from graphopt.verification.running.messages import copied
 from graphopt.verification.running.original import Original
 from graphopt.verification.task import CannotVerify, Mismatch, verdict_on
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
-from graphopt.ir.format_records import renamed_variables
 from graphopt.ir.graph import Graph, Model
 from graphopt.ir.proto import ModelProto, TypeProto
+from graphopt.measure.protos import defaulted
+from graphopt.metadata.formats import renamed_variables
 from graphopt.runtimes import Values
 from graphopt.verification.policy import Policy
-from graphopt.verification.running.messages import defaulted
 from graphopt.verification.running.programs import NEXT, Program
 from graphopt.verification.task import CannotVerify, Mismatch
 

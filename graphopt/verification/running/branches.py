@@ -5,7 +5,7 @@ from typing import Any
 
 from graphopt.ir import dtypes
 from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto, NodeProto
-from graphopt.verification.running.messages import walk
+from graphopt.measure.protos import walk
 
 _TRAIL = "#trail"
 _UNEQUAL_BRANCHES = 11  # the opset from which the results of two branches may differ in shape

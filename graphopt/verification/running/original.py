@@ -12,19 +12,19 @@ import numpy as np
 from graphopt.analysis.sizes import elements, sizes_given
 from graphopt.data.dataset import InputSet
 from graphopt.data.given import as_input, fits_pin
+from graphopt.data.made_up.raw import from_raw_data
+from graphopt.data.made_up.sizes import Recipe, Shapes, Sizer
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.shapes import Analysis
+from graphopt.measure.protos import copied, defaulted
+from graphopt.measure.seeds import random_values
+from graphopt.measure.worker_main import announce
 from graphopt.runtimes import OrtSession, ReferenceSession, Refused, Session, Values
-from graphopt.runtimes.child_main import announce
-from graphopt.verification.inputs.raw import from_raw_data
-from graphopt.verification.inputs.sizes import Recipe, Shapes, Sizer
 from graphopt.verification.policy import Policy
 from graphopt.verification.running.branches import Branches
-from graphopt.verification.running.messages import copied, defaulted
 from graphopt.verification.running.programs import Program
 from graphopt.verification.running.runner import Runner
-from graphopt.verification.running.seeds import random_values
 from graphopt.verification.task import CannotVerify, Task
 
 Wanted = Callable[[Values], bool]

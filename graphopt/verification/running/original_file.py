@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from graphopt.ir import dtypes
+from graphopt.measure.worker_main import announce
 from graphopt.runtimes import Mode, OrtSession, ReferenceSession, Refused, Session, Values
-from graphopt.runtimes.child_main import announce
 from graphopt.verification.running.original import Case, Original
 from graphopt.verification.task import Task
 

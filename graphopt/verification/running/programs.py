@@ -9,7 +9,7 @@ from graphopt.io.packing import Packed, unpack
 from graphopt.ir.graph import Model
 from graphopt.ir.needs import needed_nodes
 from graphopt.ir.proto import GraphProto, ModelProto, NodeProto, ValueInfoProto
-from graphopt.verification.running.messages import copied
+from graphopt.measure.protos import copied
 
 if TYPE_CHECKING:
     from onnx import TrainingInfoProto

@@ -7,8 +7,8 @@ from graphopt.io.packing import unpack
 from graphopt.ir import dtypes
 from graphopt.ir.proto import AttributeProto, GraphProto
 from graphopt.ir.to_proto import model_to_proto
+from graphopt.measure.protos import copied, defaulted
 from graphopt.runtimes import Mode, Openable, ReferenceSession, Session, Values
-from graphopt.verification.running.messages import copied, defaulted
 from graphopt.verification.running.programs import Program
 
 _AS_FLOAT = "#float"

@@ -7,13 +7,13 @@ from itertools import islice
 
 import numpy as np
 
+from graphopt.data.made_up.filling import Filler, Style, other_default
+from graphopt.data.made_up.sizes import Recipe, Shapes
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.target import Quirk
 from graphopt.runtimes import OrtSession, Values
 from graphopt.targets import onnxruntime_of
-from graphopt.verification.inputs.filling import Filler, Style, other_default
-from graphopt.verification.inputs.sizes import Recipe, Shapes
 from graphopt.verification.running.original import (
     EMPTY_AXIS,
     EMPTY_BATCH,

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from graphopt.analysis.freed_sizes import Freed
 from graphopt.errors import GraphoptError
-from graphopt.ir.freed_sizes import Freed
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.passes.simplify.folding import fold_constant

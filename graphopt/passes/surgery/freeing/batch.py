@@ -7,10 +7,10 @@ that each row gets what the original gave it; only the nodes that need the true 
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from graphopt.analysis.freed_sizes import Freed
 from graphopt.ir import dims
 from graphopt.ir.builder import Builder
 from graphopt.ir.dims import Dim, Shape
-from graphopt.ir.freed_sizes import Freed
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
 

@@ -2,9 +2,9 @@
 
 from itertools import product
 
+from graphopt.analysis.freed_sizes import Freed
 from graphopt.ir import dims
 from graphopt.ir.dims import Shape
-from graphopt.ir.freed_sizes import Freed
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.needs import needed_nodes
 from graphopt.ir.rewriter import Rewriter

@@ -1,0 +1,87 @@
+"""Options that may not mean what their user thinks. Each is read as it was meant, or told of."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from typing import Any
+
+from graphopt.data.raw_inputs import raw_inputs
+from graphopt.errors import GraphoptError
+from graphopt.ir.graph import Model
+from graphopt.options import QUANTIZED_BITS, VERIFY_TIMEOUT, Options, one_by_one
+from graphopt.targets import target_for
+
+# How frameworks print a size that is open. As a name, it would tie all such sizes together.
+_OPEN = ("none", "null", "nil", "nan", "unknown", "unk", "dynamic", "dyn", "any", "_")
+_FOR_A_SEARCH = "--inputs, and --dtype int8, int4, or fp16 with --keep"
+_TYPES = ("fp32", "fp16", *QUANTIZED_BITS)
+
+
+def as_meant(options: Options) -> Options:
+    """Raises GraphoptError where going on would pass off a wrong result as the one asked for."""
+    target_for(options)
+    if options.expect and not options.verify:
+        raise GraphoptError("--expect can't be checked with verification off")
+    if options.dtype not in (None, *_TYPES):
+        choices = ", ".join(_TYPES)
+        raise GraphoptError(
+            f"can't convert to the type {options.dtype!r}; the choices are {choices}"
+        )
+    if options.keep is not None and options.dtype not in ("fp16", *QUANTIZED_BITS):
+        raise GraphoptError("--keep needs --dtype int8, int4 or fp16; all else keeps the answers")
+    names_output = options.keep_output is not None and options.dtype is not None
+    if (options.keep is not None or names_output) and not options.inputs:
+        raise GraphoptError("--keep needs --inputs, on which to measure the quality")
+    if options.external_data not in (None, True, False):
+        raise GraphoptError(f"external_data is True or False, not {options.external_data!r}")
+    raw_inputs(options)
+    for name, given in options.input_values.items():
+        if _has_none(given):
+            raise GraphoptError(f"null is no value for the input {name!r}")
+    shapes = {
+        name: ["?" if str(size).lower() in _OPEN else size for size in sizes]
+        for name, sizes in options.input_shapes.items()
+    }
+    inputs, expect = one_by_one(options.inputs), one_by_one(options.expect)
+    return replace(options, input_shapes=shapes, inputs=inputs, expect=expect)
+
+
+def _has_none(given: Any) -> bool:
+    return any(map(_has_none, given)) if isinstance(given, list | tuple) else given is None
+
+
+def doubts(options: Options) -> Iterator[str]:
+    is_quantized = options.dtype in QUANTIZED_BITS
+    has_floor = bool(options.inputs) and (is_quantized or options.keep is not None)
+    runs_inputs = options.verify or options.tune or is_quantized or options.dtype == "fp16"
+    if options.inputs and not runs_inputs:
+        yield "--inputs has no effect with verification off"
+    if options.custom_ops and not (options.verify or options.tune or options.inputs):
+        yield "--custom-ops has no effect with verification off"
+    if options.verify_timeout != VERIFY_TIMEOUT and not options.verify:
+        yield "--verify-timeout has no effect with verification off"
+    for flag, given in (
+        ("--time-limit", options.time_limit),
+        ("--keep-output", options.keep_output),
+    ):
+        if given is not None and not has_floor:
+            yield f"{flag} has no effect without {_FOR_A_SEARCH}"
+    for name in options.skip:
+        if name in (options.passes or ()):
+            yield f"--passes and --skip both name {name}, so it does not run"
+    for each in fields(options):
+        if each.type is bool and isinstance(given := getattr(options, each.name), str):
+            yield f"{each.name}={given!r} is a string, and counts as {bool(given)}"
+
+
+def doubts_about_shapes(options: Options, model: Model) -> Iterator[str]:
+    """Before the pins are applied."""
+    for value in model.graph.inputs:
+        sizes = options.input_shapes.get(value.name, ())
+        dims = value.declared.type.tensor_type.shape.dim if value.declared else ()
+        for axis, (dim, size) in enumerate(zip(dims, sizes, strict=False)):
+            where = f"axis {axis} of the input {value.name!r}"
+            fixed = dim.HasField("dim_value") and dim.dim_value >= 0
+            if not fixed and size == 0:
+                yield f"{where} is pinned to 0, so it is always empty; -1 leaves a size open"
+            elif fixed and (size == "?" if isinstance(size, str) else size < 0):
+                yield f"{where} is fixed at {dim.dim_value}, and stays so; a name would free it"

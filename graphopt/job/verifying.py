@@ -1,0 +1,102 @@
+"""Sets up verification from a user's options, and is the Python API's `verify`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from graphopt.data.given import given_sets
+from graphopt.data.raw_inputs import raw_inputs
+from graphopt.ir.graph import Model
+from graphopt.job.custom_ops import using_custom_ops
+from graphopt.options import VERIFY_TIMEOUT, Feeds, Options, StrPath
+from graphopt.pipeline.running import Progress, plain_conversion, quiet
+from graphopt.precision.half.widening import has_halves
+from graphopt.sources import Source, as_deployed, read_model
+from graphopt.targets import target_for
+from graphopt.verification import Policy, Subject, Verification
+
+if TYPE_CHECKING:
+    from graphopt.verification.verifier import Verifier
+
+
+def verify(
+    a: Source,
+    b: Source,
+    *,
+    internal: bool = False,
+    inputs: Sequence[Feeds | StrPath] = (),
+    timeout: float = VERIFY_TIMEOUT,
+    custom_ops: Sequence[StrPath] = (),
+) -> Verification:
+    """Run two models, paths or ModelProtos, on inputs that `a` accepts, and compare the outputs.
+
+    With `internal`, interior values of the same name are compared too. A mismatch is a result
+    with the status "failed"; GraphoptError is raised on bad input alone.
+    """
+    options = Options(inputs=inputs, verify_timeout=timeout)
+    with using_custom_ops(custom_ops), verifier_for(a, options, internal) as verifier:
+        return verifier.check(subject_of(b))
+
+
+def verifier_for(
+    source: Source, options: Options, interior: bool = True, progress: Progress = quiet
+) -> "Verifier":
+    from graphopt.verification.verifier import Verifier
+
+    original = subject_of(source, options.outputs)
+    if options.dtype == "fp32" and not has_halves(original.model):
+        options = replace(options, dtype=None)  # nothing is converted, so nothing is forgiven
+    sets = given_sets(original.model, options)
+    return Verifier(original, policy_for(options, interior), sets, progress)
+
+
+def policy_for(options: Options, interior: bool = True) -> Policy:
+    target = target_for(options)
+    return Policy(
+        timeout=options.verify_timeout,
+        compares_interior=interior and not options.dtype,
+        pinned_shapes=options.input_shapes,
+        pinned_values=options.input_values,
+        kept_outputs=options.outputs,
+        starts=options.start_at,
+        renames=options.rename,
+        raw_inputs=raw_inputs(options),
+        layouts={**options.input_layouts, **options.output_layouts},
+        names_are_sizes=options.trust_dim_names,
+        may_refuse_odd_inputs=target.refusals_accepted,
+        target=(target.name, target.version) if target.is_chosen else None,
+        half_precision=options.dtype is not None,
+        rounds_halves=options.dtype == "fp16",
+        is_step=options.as_step,
+    )
+
+
+def objection(options: Options, verdict: Verification, is_unmeasured: bool = False) -> str | None:
+    """Why a result must not be handed to the user. `is_unmeasured` is said of a lossy one."""
+    if verdict.status == "failed":
+        return "the result differs"
+    if verdict.status != "unverified":
+        return None
+    if options.expect:
+        return "--expect could not be checked"
+    if is_unmeasured:
+        return f"the result has narrower numbers ({options.dtype}), and is unverified"
+    return "the result is unverified" if options.require_verified else None
+
+
+def subject_of(source: Source, outputs: Sequence[str] = ()) -> Subject:
+    """A Paddle program comes as its plain conversion."""
+    model = read_model(source, outputs)
+    if model.from_paddle:
+        imported = set(model.names)
+        plain_conversion(model)
+        _set_apart(model, imported)
+    return Subject(as_deployed(source, model), model)
+
+
+def _set_apart(model: Model, imported: set[str]) -> None:
+    """Another run of the passes makes up the same names, for values that mean something else."""
+    interface = {*model.graph.inputs, *model.graph.outputs}
+    for value in (value for graph in model.graphs() for value in graph.values()):
+        if value.name not in imported and value not in interface:
+            value.name = model.fresh_name(f"plain.{value.name}")

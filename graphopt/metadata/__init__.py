@@ -1,0 +1,1 @@
+"""What graphopt records in a model. Each record has a version."""
