@@ -19,8 +19,8 @@ from graphopt.passes.save_work import TIMED_RULES
 from graphopt.pipeline.running import Progress, transform
 from graphopt.pipeline.stages import narrowing_stages
 from graphopt.precision import reporting
-from graphopt.precision.convolutions import RULES_FOR_FLOAT_ONLY
 from graphopt.precision.guards import drop_nan_guard
+from graphopt.precision.layers.convolutions import RULES_FOR_FLOAT_ONLY
 from graphopt.precision.opsets import opset_for
 from graphopt.precision.quantizer import Quantizer, Request
 from graphopt.precision.store import Store

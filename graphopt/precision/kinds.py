@@ -4,10 +4,14 @@ from collections.abc import Sequence
 
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
-from graphopt.precision import convolutions, products
 from graphopt.precision.layer import Calibration, Kind, Layer, Offer, Study
+from graphopt.precision.layers import convolutions, products
+from graphopt.precision.spellings.convolutions import write_convolutions
+from graphopt.precision.spellings.products import write_products
 
-KINDS: tuple[Kind, ...] = (products.KIND, convolutions.KIND)
+PRODUCTS = Kind(products.find_layers, write_products)
+CONVOLUTIONS = Kind(convolutions.find_layers, write_convolutions, convolutions.settle)
+KINDS = (PRODUCTS, CONVOLUTIONS)
 
 
 def find_layers(model: Model) -> list[Layer]:

@@ -1,4 +1,4 @@
-"""What the search needs to know of a kind of layer. `products` is the example to follow."""
+"""What the search needs to know of a kind of layer. `layers.products` is the example to follow."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence

@@ -4,7 +4,7 @@ from graphopt.ir import forms
 from graphopt.ir.graph import Model
 from graphopt.ir.target import Target
 from graphopt.passes.fit_target.obstacles import last_opset
-from graphopt.precision.products.layer import (
+from graphopt.precision.layers.products import (
     BLOCK_KERNEL,
     INT4_OPSET,
     INTEGER_OPSET,

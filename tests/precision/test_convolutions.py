@@ -14,11 +14,11 @@ from graphopt.analysis.time import Estimate
 from graphopt.ir.speeds import IntegerImages
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
-from graphopt.precision.convolutions import KIND
-from graphopt.precision.convolutions.cut import Cut
-from graphopt.precision.convolutions.layer import ConvolutionForm
-from graphopt.precision.convolutions.weights import Filters, for_integers
+from graphopt.precision.kinds import CONVOLUTIONS
 from graphopt.precision.layer import Calibration
+from graphopt.precision.layers.convolutions import ConvolutionForm
+from graphopt.precision.methods.filters import Filters, for_integers
+from graphopt.precision.regions.cut import Cut
 from graphopt.precision.store import Store
 from graphopt.targets import target_for
 from graphopt.targets.opencv import OPENCV
@@ -60,7 +60,7 @@ def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS, target="onnxruntime"
     target = target_for(Options(target=target))
     rewriter, _ = loaded(model, target=target)
     rewriter.keep_loadable_in([target])
-    layers, store = KIND.find(rewriter.model), Store(folder)
+    layers, store = CONVOLUTIONS.find(rewriter.model), Store(folder)
     watches = dict.fromkeys(watch for layer in layers for watch in layer.watches())
     probe = onnx.ModelProto.FromString(model.SerializeToString())
     for name in {watch.name for watch in watches} - {value.name for value in model.graph.output}:
@@ -78,7 +78,7 @@ def in_forms(model, folder, *forms, sets=None, target="onnxruntime"):
     """The forms are given to the layers in turn."""
     sets = images(8) if sets is None else sets
     rewriter, layers, calibration = calibrated(model, folder, sets, target=target)
-    KIND.apply(rewriter, list(zip(layers, itertools.cycle(forms))), calibration)
+    CONVOLUTIONS.apply(rewriter, list(zip(layers, itertools.cycle(forms))), calibration)
     rewriter.refresh()
     result = model_to_proto(rewriter.model)
     onnx.checker.check_model(result, full_check=True)
@@ -305,7 +305,7 @@ def test_a_pointwise_convolution_as_a_product(tmp_path, shape):
     offer = next(
         each for each in layer.study(calibration).offers if "dynamic int8, centred" in each.label
     )
-    KIND.apply(rewriter, [(layer, offer.form)], calibration)
+    CONVOLUTIONS.apply(rewriter, [(layer, offer.form)], calibration)
     result, (feeds,) = model_to_proto(rewriter.model), images(1, 5, shape)
     assert "Conv" not in ops(result)
     want, got = (run(each, feeds)["y"] for each in (model, result))
@@ -317,4 +317,4 @@ def test_a_pointwise_convolution_as_a_product(tmp_path, shape):
 def test_other_convolutions_are_no_products(attrs):
     weight = normal(64, 32 if "group" in attrs else 64, 1, 1)
     rewriter, _ = loaded(sketch("float[N,64,8,8] x", f"y = Conv<{attrs}>(x, w)", w=weight))
-    assert KIND.find(rewriter.model)[0].as_product is None
+    assert CONVOLUTIONS.find(rewriter.model)[0].as_product is None

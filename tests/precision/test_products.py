@@ -9,10 +9,10 @@ from graphopt.analysis.time import Estimate
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
+from graphopt.precision.kinds import PRODUCTS
 from graphopt.precision.layer import Calibration
-from graphopt.precision.products import KIND
-from graphopt.precision.products.forms import Method, ProductForm
-from graphopt.precision.products.preparing import PLAIN, Preparation
+from graphopt.precision.layers.product_forms import Method, ProductForm
+from graphopt.precision.methods.smoothing import PLAIN, Preparation
 from graphopt.precision.store import Store
 from graphopt.sources import read_model
 from graphopt.targets import target_for
@@ -33,7 +33,9 @@ def in_form(model, form, folder, target=None):
     calibration = Calibration(
         4, 21, rewriter.target, [Estimate(rewriter.target.speeds, {})], Store(folder)
     )
-    KIND.apply(rewriter, [(layer, form) for layer in KIND.find(rewriter.model)], calibration)
+    PRODUCTS.apply(
+        rewriter, [(layer, form) for layer in PRODUCTS.find(rewriter.model)], calibration
+    )
     return model_to_proto(rewriter.model)
 
 
@@ -142,7 +144,7 @@ def test_branches_share_one_weight(tmp_path):
 def test_what_is_no_layer(inputs, body):
     rewriter = Rewriter(read_model(sketch(inputs, body, w=normal(64, 64))))
     rewriter.refresh()
-    assert KIND.find(rewriter.model) == []
+    assert PRODUCTS.find(rewriter.model) == []
 
 
 @pytest.mark.parametrize("method", [Method.DYNAMIC, Method.BLOCKS_4, Method.STORED])

@@ -9,8 +9,13 @@ from graphopt.measure.quality.keep import parse_keep
 from graphopt.measure.quality.measures import MEASURES
 from graphopt.precision.ladder import Ladder, Rung
 from graphopt.precision.layer import Offer
-from graphopt.precision.products.preparing import Preparation
-from graphopt.precision.rounding import UNSATURATED_PAIRS, Grid, error_feedback, round_weights
+from graphopt.precision.methods.rounding import (
+    UNSATURATED_PAIRS,
+    Grid,
+    error_feedback,
+    round_weights,
+)
+from graphopt.precision.methods.smoothing import Preparation
 from graphopt.precision.search import lowest_height
 
 

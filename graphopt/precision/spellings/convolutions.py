@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -10,21 +11,21 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array
-from graphopt.precision.convolutions.images import seen_of
-from graphopt.precision.convolutions.layer import IN_INTEGERS, Convolution, ConvolutionForm
-from graphopt.precision.convolutions.operators import SPELLINGS
-from graphopt.precision.convolutions.ranges import Ranges, calibrated
-from graphopt.precision.convolutions.regions import fastest_region
-from graphopt.precision.convolutions.roles import LAYERS, find_roles, images_of
-from graphopt.precision.convolutions.spelling import Spelling
-from graphopt.precision.convolutions.weights import Filters, corrected_bias, for_storage
 from graphopt.precision.layer import Calibration
+from graphopt.precision.layers.convolutions import IN_INTEGERS, Convolution, ConvolutionForm
+from graphopt.precision.layers.product_forms import ProductForm
+from graphopt.precision.methods.filters import Filters, corrected_bias, for_storage
+from graphopt.precision.methods.images import seen_of
+from graphopt.precision.methods.ranges import Ranges, calibrated
+from graphopt.precision.regions.fastest import fastest_region
+from graphopt.precision.regions.roles import LAYERS, find_roles, images_of
+from graphopt.precision.spellings.levels import Spelling
+from graphopt.precision.spellings.operators import SPELLINGS
+from graphopt.precision.spellings.products import write_products
 
 
-def apply_forms(
-    rewriter: Rewriter,
-    chosen: Sequence[tuple[Convolution, ConvolutionForm | None]],
-    calibration: Calibration,
+def write_convolutions(
+    rewriter: Rewriter, chosen: Sequence[tuple[Convolution, Any]], calibration: Calibration
 ) -> None:
     if layers := {layer.node for layer, form in chosen if form in IN_INTEGERS}:
         roles = calibrated(find_roles(rewriter.model), calibration)
@@ -35,6 +36,12 @@ def apply_forms(
     for node in (layer.node for layer, form in chosen if form is ConvolutionForm.STORED):
         with rewriter.edit("store_in_eight_bits", node) as build:
             rewriter.set_inputs(node, [node.inputs[0], *_stored(node, build, calibration, widened)])
+    products = [
+        (layer.as_product, form if isinstance(form, ProductForm) else None)
+        for layer, form in chosen
+        if layer.as_product
+    ]
+    write_products(rewriter, products, calibration)
 
 
 def _stored(

@@ -10,11 +10,11 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.precision.layer import Calibration
-from graphopt.precision.products.finding import Matrix, Product
-from graphopt.precision.products.forms import BLOCK, BLOCKS, INTEGER, Method, ProductForm
-from graphopt.precision.products.layer import BLOCK_KERNEL, INTEGER_KERNEL, Products
-from graphopt.precision.products.preparing import Preparation, hadamard
-from graphopt.precision.products.weights import Stored, is_packed_by_output, stored_weights
+from graphopt.precision.layers.matrices import Matrix, Product
+from graphopt.precision.layers.product_forms import BLOCK, BLOCKS, INTEGER, Method, ProductForm
+from graphopt.precision.layers.products import BLOCK_KERNEL, INTEGER_KERNEL, Products
+from graphopt.precision.methods.smoothing import Preparation, hadamard
+from graphopt.precision.spellings.matrices import Stored, is_packed_by_output, stored_weights
 
 _ROUNDS_INPUT_TO_INT8 = 4  # an `accuracy_level`
 _SMALLEST_RANGE = np.float32(1e-20)
@@ -27,7 +27,7 @@ class _Input(NamedTuple):
     row_scales: Value | None = None
 
 
-def apply_forms(
+def write_products(
     rewriter: Rewriter,
     chosen: Sequence[tuple[Products, ProductForm | None]],
     calibration: Calibration,

@@ -7,10 +7,13 @@ import numpy as np
 
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.tensor import Array
-from graphopt.precision.convolutions.grids import Constraints, Grid, best_grid
-from graphopt.precision.convolutions.images import Seen, seen_of
-from graphopt.precision.convolutions.regions import ends_of, images_in
-from graphopt.precision.convolutions.roles import (
+from graphopt.precision.layer import Calibration
+from graphopt.precision.methods.equalization import equalizer, family_of, swish_equalizer
+from graphopt.precision.methods.filters import Filters
+from graphopt.precision.methods.grids import Constraints, Grid, best_grid
+from graphopt.precision.methods.images import Seen, seen_of
+from graphopt.precision.regions.fastest import ends_of, images_in
+from graphopt.precision.regions.roles import (
     GATES,
     Role,
     Roles,
@@ -20,9 +23,6 @@ from graphopt.precision.convolutions.roles import (
     needs_of,
     slope_of,
 )
-from graphopt.precision.convolutions.spreads import equalizer, family_of, swish_equalizer
-from graphopt.precision.convolutions.weights import Filters
-from graphopt.precision.layer import Calibration
 
 _WORTH_A_NODE = 2  # times less noise, for a spread that weights alone can't take up
 _SIGMOID_IS_FLAT = 9

@@ -3,13 +3,13 @@
 import numpy as np
 
 from graphopt.ir.graph import Node
-from graphopt.precision.convolutions.grids import TOP, Grid
-from graphopt.precision.convolutions.roles import (
+from graphopt.precision.methods.filters import Filters, corrected_bias, for_integers
+from graphopt.precision.methods.grids import TOP, Grid
+from graphopt.precision.regions.roles import (
     channels_of,
 )
-from graphopt.precision.convolutions.spelling import Levels, Results, Spelling
-from graphopt.precision.convolutions.upsampling import as_blocks
-from graphopt.precision.convolutions.weights import Filters, corrected_bias, for_integers
+from graphopt.precision.spellings.levels import Levels, Results, Spelling
+from graphopt.precision.spellings.upsampling import as_blocks
 
 _GATE_WEIGHT = 64
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from graphopt.analysis.time import Estimate, broadcast_run
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.speeds import IntegerImages
-from graphopt.precision.convolutions.roles import Role, Roles, channels_of
+from graphopt.precision.regions.roles import Role, Roles, channels_of
 
 _FUSED_ROLES = (Role.CLAMP, Role.HARD_GATE, Role.HARD_SWISH, Role.SUM)
 

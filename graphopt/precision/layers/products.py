@@ -11,11 +11,11 @@ from graphopt.ir import forms
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.tensor import Array
 from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study, Watch
-from graphopt.precision.products.errors import errors
-from graphopt.precision.products.finding import Matrix, find_matrices
-from graphopt.precision.products.forms import BLOCK, INTEGER, Method, ProductForm
-from graphopt.precision.products.preparing import PLAIN, Preparation, block_for, preparations
-from graphopt.precision.products.samples import Samples, some_pixels, some_rows
+from graphopt.precision.layers.matrices import Matrix, find_matrices
+from graphopt.precision.layers.product_errors import errors
+from graphopt.precision.layers.product_forms import BLOCK, INTEGER, Method, ProductForm
+from graphopt.precision.methods.samples import Samples, some_pixels, some_rows
+from graphopt.precision.methods.smoothing import PLAIN, Preparation, block_for, preparations
 
 BLOCK_KERNEL = "com.microsoft.MatMulNBits"
 INTEGER_KERNEL = "com.microsoft.MatMulIntegerToFloat"

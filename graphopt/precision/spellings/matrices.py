@@ -8,10 +8,10 @@ import numpy as np
 from graphopt.ir.proto import TensorProto
 from graphopt.ir.tensor import Array, Tensor
 from graphopt.precision.layer import Calibration
-from graphopt.precision.products.finding import Matrix
-from graphopt.precision.products.forms import BLOCK, BLOCKS, GRIDS, ProductForm
-from graphopt.precision.products.layer import BLOCK_KERNEL, Products
-from graphopt.precision.rounding import Rounded, error_feedback, round_weights
+from graphopt.precision.layers.matrices import Matrix
+from graphopt.precision.layers.product_forms import BLOCK, BLOCKS, GRIDS, ProductForm
+from graphopt.precision.layers.products import BLOCK_KERNEL, Products
+from graphopt.precision.methods.rounding import Rounded, error_feedback, round_weights
 
 _CHUNK = 1 << 21  # weights that are rounded at a time
 

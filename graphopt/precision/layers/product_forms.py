@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum
 
 from graphopt.ir.speeds import Speeds
-from graphopt.precision.products.preparing import PLAIN, Preparation
-from graphopt.precision.rounding import EIGHT_BITS, UNSATURATED_PAIRS, Grid
+from graphopt.precision.methods.rounding import EIGHT_BITS, UNSATURATED_PAIRS, Grid
+from graphopt.precision.methods.smoothing import PLAIN, Preparation
 
 BLOCK = 32
 

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from graphopt.analysis.time import Estimate
 from graphopt.ir.graph import Node, Value
-from graphopt.precision.convolutions.cut import Cut
-from graphopt.precision.convolutions.roles import Role, Roles, images_of
-from graphopt.precision.convolutions.times import edge_time, float_time, host_of, integer_time
+from graphopt.precision.regions.cut import Cut
+from graphopt.precision.regions.roles import Role, Roles, images_of
+from graphopt.precision.regions.times import edge_time, float_time, host_of, integer_time
 
 _LEAST_TRUE_SHARE = 0.01
 _LEAST_SHARE = 1e-3  # of the network's time: a convolution that takes less is not worth its error

@@ -9,28 +9,32 @@ import numpy as np
 
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.tensor import Array
-from graphopt.precision.convolutions.images import Seen, seen_of, watch_of
-from graphopt.precision.convolutions.ranges import Ranges, calibrated
-from graphopt.precision.convolutions.regions import fastest_region, gain_of, images_in, true_share
-from graphopt.precision.convolutions.roles import (
+from graphopt.passes.save_work.upsampled_convolutions import convolve_rows_before_resize
+from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study, Watch
+from graphopt.precision.layers.matrices import pointwise_matrix
+from graphopt.precision.layers.product_forms import INTEGER
+from graphopt.precision.layers.products import Products
+from graphopt.precision.methods.equalization import family_of
+from graphopt.precision.methods.filters import (
+    Filters,
+    for_integers,
+    for_storage,
+)
+from graphopt.precision.methods.images import Seen, seen_of, watch_of
+from graphopt.precision.methods.ranges import Ranges, calibrated
+from graphopt.precision.regions.fastest import fastest_region, gain_of, images_in, true_share
+from graphopt.precision.regions.roles import (
     GATES,
     LAYERS,
     channels_of,
     find_roles,
     has_own_weights,
 )
-from graphopt.precision.convolutions.spelling import by_channel
-from graphopt.precision.convolutions.spreads import family_of
-from graphopt.precision.convolutions.times import spread_time
-from graphopt.precision.convolutions.weights import (
-    Filters,
-    for_integers,
-    for_storage,
-)
-from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study, Watch
-from graphopt.precision.products.finding import pointwise_matrix
-from graphopt.precision.products.forms import INTEGER
-from graphopt.precision.products.layer import Products
+from graphopt.precision.regions.times import spread_time
+from graphopt.precision.spellings.levels import by_channel
+
+# They cut a layer into parts that are faster in float, but not worth running in integers.
+RULES_FOR_FLOAT_ONLY = (convolve_rows_before_resize.name,)
 
 _LEAST_STORED = 1024  # weights; for fewer, the nodes that widen them eat much of the gain
 _BROADCAST_OPSET = 7

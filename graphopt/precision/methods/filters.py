@@ -6,8 +6,8 @@ import numpy as np
 
 from graphopt.ir.graph import Node
 from graphopt.ir.tensor import Array
-from graphopt.precision.convolutions.images import Seen
-from graphopt.precision.rounding import EIGHT_BITS, UNSATURATED
+from graphopt.precision.methods.images import Seen
+from graphopt.precision.methods.rounding import EIGHT_BITS, UNSATURATED
 
 _LARGEST_BIAS = 2**30  # levels; the sum of the products must fit beside it
 _MOST_COMPENSATED = 1 << 19  # weights; in a larger layer the errors average out anyway

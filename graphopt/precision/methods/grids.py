@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.ir.tensor import Array
-from graphopt.precision.convolutions.images import Seen
+from graphopt.precision.methods.images import Seen
 
 TOP = 255
 

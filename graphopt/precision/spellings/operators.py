@@ -9,17 +9,17 @@ from collections.abc import Callable
 import numpy as np
 
 from graphopt.ir.graph import Node
-from graphopt.precision.convolutions.grids import TOP, Grid
-from graphopt.precision.convolutions.kernels import convolution, gate_by_channel
-from graphopt.precision.convolutions.roles import (
+from graphopt.precision.methods.grids import TOP, Grid
+from graphopt.precision.regions.roles import (
     Role,
     bounds_of,
     channels_of,
     line_of,
     slope_of,
 )
-from graphopt.precision.convolutions.spelling import NEAR, Levels, Results, Spelling, by_channel
-from graphopt.precision.convolutions.upsampling import repeated
+from graphopt.precision.spellings.levels import NEAR, Levels, Results, Spelling, by_channel
+from graphopt.precision.spellings.qlinear import convolution, gate_by_channel
+from graphopt.precision.spellings.upsampling import repeated
 
 
 def _line(spell: Spelling, node: Node, x: Levels) -> Results:

@@ -7,8 +7,8 @@ import numpy as np
 
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.tensor import Array
-from graphopt.precision.convolutions.images import Seen
-from graphopt.precision.convolutions.roles import (
+from graphopt.precision.methods.images import Seen
+from graphopt.precision.regions.roles import (
     LAYERS,
     Role,
     Roles,

@@ -9,9 +9,9 @@ from graphopt.ir import forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Value
 from graphopt.ir.tensor import Array
-from graphopt.precision.convolutions.grids import TOP, Grid
-from graphopt.precision.convolutions.ranges import Ranges
-from graphopt.precision.convolutions.roles import CLIP_OPSET
+from graphopt.precision.methods.grids import TOP, Grid
+from graphopt.precision.methods.ranges import Ranges
+from graphopt.precision.regions.roles import CLIP_OPSET
 
 NEAR = 0.05  # of a step
 

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from graphopt.ir.tensor import Array
-from graphopt.precision.products.samples import Samples
+from graphopt.precision.methods.samples import Samples
 
 _WIDEST_GAIN = 2.0**7  # a channel that was silent in calibration may speak later
 _LARGE_BLOCK_FROM = 1024  # outputs, beside whose cost the mixing of 64 channels is cheap

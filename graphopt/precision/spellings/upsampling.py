@@ -6,7 +6,7 @@ The runtime cancels the Transposes here against its own.
 from graphopt.analysis import resizes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
-from graphopt.precision.convolutions.roles import channels_of
+from graphopt.precision.regions.roles import channels_of
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 

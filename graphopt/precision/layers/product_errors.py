@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from graphopt.ir.tensor import Array
-from graphopt.precision.products.forms import BLOCK, GRIDS, Method, ProductForm
-from graphopt.precision.products.preparing import Preparation
-from graphopt.precision.products.samples import Samples
-from graphopt.precision.rounding import round_weights
+from graphopt.precision.layers.product_forms import BLOCK, GRIDS, Method, ProductForm
+from graphopt.precision.methods.rounding import round_weights
+from graphopt.precision.methods.samples import Samples
+from graphopt.precision.methods.smoothing import Preparation
 
 _MOST_ROWS = 256
 _HEADROOM = 1.15  # new inputs go a little further than the samples did

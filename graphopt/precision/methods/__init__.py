@@ -1,0 +1,1 @@
+"""How quality is won back: ways to choose ranges, and to prepare and round numbers."""

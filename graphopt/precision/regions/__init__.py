@@ -1,0 +1,1 @@
+"""Which nodes around convolutions can stay in integers, and where that pays."""
