@@ -20,7 +20,7 @@ from graphopt.precision.methods.filters import (
     for_integers,
     for_storage,
 )
-from graphopt.precision.methods.images import Seen, seen_of, watch_of
+from graphopt.precision.methods.images import Seen, by_channel, seen_of, watch_of
 from graphopt.precision.methods.ranges import Ranges, calibrated
 from graphopt.precision.regions.fastest import fastest_region, gain_of, images_in, true_share
 from graphopt.precision.regions.roles import (
@@ -31,7 +31,6 @@ from graphopt.precision.regions.roles import (
     has_own_weights,
 )
 from graphopt.precision.regions.times import spread_time
-from graphopt.precision.spellings.levels import by_channel
 
 # They cut a layer into parts that are faster in float, but not worth running in integers.
 RULES_FOR_FLOAT_ONLY = (convolve_rows_before_resize.name,)

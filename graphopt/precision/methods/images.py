@@ -35,6 +35,11 @@ class Seen(NamedTuple):
         return self._replace(pixels=pixels, lows=lows, highs=highs)
 
 
+def by_channel(numbers: Array, image: Value, dtype: type = np.float32) -> Array:
+    shape = (1, -1, *[1] * ((image.rank or 0) - 2))
+    return np.asarray(numbers.reshape(shape) if np.ptp(numbers) else numbers[0], dtype)
+
+
 def watch_of(image: Value) -> Watch:
     return Watch(image.name, _digest)
 

@@ -10,6 +10,7 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Value
 from graphopt.ir.tensor import Array
 from graphopt.precision.methods.grids import TOP, Grid
+from graphopt.precision.methods.images import by_channel
 from graphopt.precision.methods.ranges import Ranges
 from graphopt.precision.regions.roles import CLIP_OPSET
 
@@ -74,8 +75,3 @@ class Spelling:
         if not grid.is_even or factor > 1:
             numbers = self.build.Mul(image, by_channel(factor / grid.spread, image))
         return Levels(self.on(numbers, grid._replace(step=grid.step * factor)).value, grid)
-
-
-def by_channel(numbers: Array, image: Value, dtype: type = np.float32) -> Array:
-    shape = (1, -1, *[1] * ((image.rank or 0) - 2))
-    return np.asarray(numbers.reshape(shape) if np.ptp(numbers) else numbers[0], dtype)
