@@ -89,6 +89,29 @@ def _has_four_bits(node: Node, _opset: int) -> bool:
     return any(dtype in (TensorProto.INT4, TensorProto.UINT4) for dtype in types)
 
 
+def _heads(attention: Node) -> tuple[object, object]:
+    """Of the queries and of the keys."""
+    query, key = (value.shape[1] if value.shape else None for value in attention.inputs[:2])
+    if "q_num_heads" in attention.attrs and attention.inputs[0].rank != 4:
+        return attention.attrs["q_num_heads"], attention.attrs.get("kv_num_heads")
+    return query, key
+
+
+def _groups_heads(attention: Node, _opset: int) -> bool:
+    query, key = _heads(attention)
+    return isinstance(key, int) and key != query
+
+
+def _mispairs_heads(attention: Node, opset: int) -> bool:
+    has_one_key = _heads(attention)[1] == 1 and attention.inputs[0].rank == 4
+    return _groups_heads(attention, opset) and not has_one_key
+
+
+def has_heads(mask: Value | None) -> bool:
+    """Whether an attention's mask may differ from head to head."""
+    return mask is not None and (mask.shape is None or (1, 1, 1, *mask.shape)[-3] != 1)
+
+
 ANY = Form((), "", lambda _node, _opset: True)
 OPEN_ARGUMENT = Form(
     ("Reshape", "Expand", "Slice", "Split", "Tile", "Pad", "Resize", "Range", "ConstantOfShape"),
@@ -173,4 +196,10 @@ UNSIGNED_GATHER = Form(
 FOUR_BITS = Form(("QuantizeLinear", "DequantizeLinear"), "of 4-bit integers", _has_four_bits)
 EIGHT_BIT_BLOCKS = Form(
     ("com.microsoft.MatMulNBits",), "of 8 bits", lambda node, _: node.attrs.get("bits") == 8
+)
+GROUPED_HEADS = Form(("Attention",), "with grouped heads", _mispairs_heads)
+GROUPED_HEADS_WITH_MASKS = Form(
+    ("Attention",),
+    "with grouped heads and a mask for each",
+    lambda node, opset: _groups_heads(node, opset) and has_heads(node.input(3)),
 )

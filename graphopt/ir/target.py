@@ -31,7 +31,10 @@ class Quirk(Enum):
     GUESSES_ONE_SIZE_OF_RESHAPE = auto()  # it puts -1 for a computed one, and fails if empty
     OPEN_END_RUNS_BACKWARD = auto()  # a Slice that steps back to INT_MAX, and should be empty
     ATTENTION_ZEROES_MASKED_ROWS = auto()  # where the spelled-out form gives a mean, or NaN
+    ATTENTION_SPOILS_MASKED_ROWS = auto()  # older versions give NaN for a row of -inf, not zeros
     INTERPOLATES_IMAGES_ONLY = auto()  # a linear or cubic Resize takes no other axes
+    TOP_K_ORDERS_TIES_FREELY = auto()  # and takes any of those that tie for the last place
+    SUPPRESSES_AT_THRESHOLD = auto()  # a box whose overlap equals it, and does not exceed it
     MISHANDLES_EMPTY_INPUTS = auto()  # some kernels crash on them, or leave a result unwritten
 
 

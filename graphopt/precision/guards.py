@@ -24,6 +24,8 @@ def drop_nan_guard(node: Node, build: Builder) -> Value | None:
     sizes = zip(result.shape or (), node.output.shape or (), strict=False)
     if result.rank != node.output.rank or any(a == 1 != b for a, b in sizes):
         return None
+    if build.target.has(Quirk.ATTENTION_SPOILS_MASKED_ROWS):
+        return None
     return result if build.target.has(Quirk.ATTENTION_ZEROES_MASKED_ROWS) else None
 
 

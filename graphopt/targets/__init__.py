@@ -5,23 +5,34 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from graphopt.errors import GraphoptError
-from graphopt.ir.target import Target
+from graphopt.ir.target import Quirk, Target
 from graphopt.options import Options
 from graphopt.runtimes import OrtSession
 from graphopt.targets.onnxruntime import ONNXRUNTIME
-from graphopt.targets.onnxruntime_versions import VERSIONS
+from graphopt.targets.onnxruntime_versions import VERSIONS, with_flawed_attention
 from graphopt.targets.opencv import OPENCV
 from graphopt.targets.openvino import OPENVINO
 
-__all__ = ["ONNXRUNTIME", "TARGETS", "onnxruntime_of", "target_for", "target_named"]
+__all__ = [
+    "ONNXRUNTIME",
+    "TARGETS",
+    "onnxruntime_of",
+    "target_for",
+    "target_named",
+    "with_flawed_attention",
+]
 
 TARGETS = {each.name: each for each in (ONNXRUNTIME, OPENVINO, OPENCV)}
+# Without a target, any version that has the result's opset may load it.
+_ANY_ONNXRUNTIME = replace(
+    ONNXRUNTIME, quirks=ONNXRUNTIME.quirks | {Quirk.ATTENTION_SPOILS_MASKED_ROWS}
+)
 
 
 def target_for(options: Options) -> Target:
     if options.target is None:
         # Only a user who asks for an opset or a target agrees to operators that refuse more.
-        return replace(ONNXRUNTIME, refusals_accepted=options.opset is not None)
+        return replace(_ANY_ONNXRUNTIME, refusals_accepted=options.opset is not None)
     return replace(target_named(options.target), is_chosen=True, refusals_accepted=True)
 
 

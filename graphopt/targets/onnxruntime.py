@@ -29,6 +29,12 @@ _ENDED_WITH_21 = (
     "GlobalLpPool MaxRoiPool RoiAlign"
 )
 _ENDED_WITH_27 = "Optional OptionalGetElement OptionalHasElement QuantizeLinear DequantizeLinear"
+_QUIRKS_OF_OTHERS = {
+    Quirk.MISHANDLES_EMPTY_INPUTS,
+    Quirk.ATTENTION_SPOILS_MASKED_ROWS,
+    Quirk.TOP_K_ORDERS_TIES_FREELY,
+    Quirk.SUPPRESSES_AT_THRESHOLD,
+}
 
 _NANOSECONDS_PER_ELEMENT = {
     0.6: "Sqrt Tanh Sigmoid Exp Softmax LogSoftmax Transpose InstanceNormalization",
@@ -110,7 +116,7 @@ ONNXRUNTIME = Target(
     crashes_on_empty_image=frozenset({"InstanceNormalization"}),
     fusions=frozenset(Fusion),
     worth_an_opset={"Attention": 23, "RMSNormalization": 23},
-    quirks=frozenset(Quirk) - {Quirk.MISHANDLES_EMPTY_INPUTS},
+    quirks=frozenset(Quirk) - _QUIRKS_OF_OTHERS,
     speeds=_SPEEDS,
     own_operators=frozenset({"com.microsoft.MatMulNBits", "com.microsoft.MatMulIntegerToFloat"}),
     slow_cases={

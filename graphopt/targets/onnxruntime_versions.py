@@ -22,8 +22,15 @@ _FIRST_KERNEL = {"DeformConv": 25, "TensorScatter": 25}
 # The opset at which a kernel ended, and the version that has it there again.
 _GAPS = {"QLinearMatMul": (21, 20), "LpNormalization": (22, 25), "QuantizeLinear": (23, 24)}
 # The version from which it takes each form.
-_FIRST_WITH_FORM = {forms.FOUR_BITS: 19, forms.EIGHT_BIT_BLOCKS: 22}
+_FIRST_WITH_FORM = {
+    forms.FOUR_BITS: 19,
+    forms.EIGHT_BIT_BLOCKS: 22,
+    forms.GROUPED_HEADS: 24,  # 1.23.0 pairs them wrongly
+    forms.GROUPED_HEADS_WITH_MASKS: 25,
+}
 _FIRST_WITH_OWN_OPERATORS = 17
+# The version that mended each quirk.
+_MENDED = {Quirk.ATTENTION_SPOILS_MASKED_ROWS: 28, Quirk.MISHANDLES_EMPTY_INPUTS: 32}
 
 
 def _older(minor: int) -> Target:
@@ -40,7 +47,7 @@ def _older(minor: int) -> Target:
         missing_operators=ONNXRUNTIME.missing_operators | missing,
         missing_forms=tuple(form for form, first in _FIRST_WITH_FORM.items() if minor < first),
         kernels_end={**ONNXRUNTIME.kernels_end, **gaps},
-        quirks=ONNXRUNTIME.quirks | {Quirk.MISHANDLES_EMPTY_INPUTS},
+        quirks=ONNXRUNTIME.quirks | {quirk for quirk, mended in _MENDED.items() if minor < mended},
         own_operators=own,
         worth_an_opset={},  # their fused kernels were not timed
     )
@@ -48,3 +55,9 @@ def _older(minor: int) -> Target:
 
 _NEWEST = int(ONNXRUNTIME.version.removeprefix("1."))
 VERSIONS = {each.version: each for each in (*map(_older, range(min(_LOADS), _NEWEST)), ONNXRUNTIME)}
+
+
+def with_flawed_attention(opset: int) -> list[Target]:
+    """The versions that load this opset, and get some forms of its Attention wrong."""
+    flawed = (VERSIONS["1.23"], VERSIONS["1.24"])
+    return [each for each in flawed if flawed[0].newest_opset <= opset <= each.newest_opset]

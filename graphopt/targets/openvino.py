@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from graphopt.ir.speeds import Speeds
-from graphopt.ir.target import Fusion
+from graphopt.ir.target import Fusion, Quirk
 from graphopt.targets.onnxruntime import VERIFIABLE
 
 # It takes some operators on sequences, in the patterns that it can make tensors of.
@@ -18,6 +18,7 @@ OPENVINO = replace(
     name="openvino",
     version="2026.5",
     missing_operators=frozenset(_MISSING.split()),
+    quirks=VERIFIABLE.quirks | {Quirk.TOP_K_ORDERS_TIES_FREELY, Quirk.SUPPRESSES_AT_THRESHOLD},
     fusions=frozenset(Fusion) - {Fusion.BERT_ATTENTION},
     # It applies a HardSwish inside the convolution, but makes several steps of a HardSigmoid.
     worth_an_opset={"HardSwish": 14},

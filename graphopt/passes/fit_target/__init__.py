@@ -14,7 +14,7 @@ from graphopt.passes import Remarks, opset
 from graphopt.passes.fit_target import arguments, operators, respellings
 from graphopt.passes.fit_target.obstacles import last_opset, obstacles
 from graphopt.passes.opset import ir_version
-from graphopt.targets import TARGETS, target_for
+from graphopt.targets import TARGETS, target_for, with_flawed_attention
 
 NAME = "target"
 
@@ -38,14 +38,21 @@ def lower_opset(rewriter: Rewriter, options: Options) -> None:
 
 
 def choose_loaders(rewriter: Rewriter, options: Options) -> None:
-    """The target; or, unless a flag changes opset or types, each runtime that loads the model."""
+    """The target; or else each runtime that loads the model.
+
+    A flag that changes opset or types leaves only the versions of onnxruntime that have the opset.
+    """
     model = rewriter.model
     if rewriter.target.is_chosen:
         rewriter.keep_loadable_in([rewriter.target])
-    elif options.opset is None and options.dtype is None:
+        return
+    versions = with_flawed_attention(options.opset or model.opset)
+    loaders = [v for v in versions if not any(v.obstacles(n, model.opset) for n in model.walk())]
+    if options.opset is None and options.dtype is None:
         current = (each for each in TARGETS.values() if model.opset <= each.opset_of_its_day)
         fitted = (_for_one_batch(each) if _has_fixed_rows(model) else each for each in current)
-        rewriter.keep_loadable_in([each for each in fitted if not any(obstacles(model, each))])
+        loaders += [each for each in fitted if not any(obstacles(model, each))]
+    rewriter.keep_loadable_in(loaders)
 
 
 def note_if_loadable(rewriter: Rewriter, options: Options) -> None:

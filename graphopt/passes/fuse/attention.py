@@ -9,7 +9,7 @@ import numpy as np
 
 from graphopt.analysis.finite import fails_with_value, is_finite_with
 from graphopt.analysis.rounding import rounding_matters
-from graphopt.ir import dims
+from graphopt.ir import dims, forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
@@ -110,17 +110,25 @@ def _hiding_nan(build: Builder, found: Pattern, parts: _Operands) -> _Operands |
     return parts._replace(query=build.Where(is_idle, np.float32(0), parts.query))
 
 
+def _may_group(build: Builder, groups: int, mask: Value | None) -> bool:
+    """If not, the keys and values stay repeated for each head."""
+    if forms.has_heads(mask) and not build.may_make(forms.GROUPED_HEADS_WITH_MASKS):
+        return False
+    return groups == 1 or build.may_make(forms.GROUPED_HEADS)
+
+
 def _attend(build: Builder, parts: _Operands, guarded: bool) -> Value:
     query, key, value, mask, scale = parts
     heads = repeats = 1
     keys, values = (before_repeat(x, build.target.tolerates("Attention")) for x in (key, value))
-    if keys is not None and values is not None and keys[1:] == values[1:]:
+    if keys and values and keys[1:] == values[1:] and _may_group(build, keys[1], mask):
         (key, heads, repeats), value = keys, values[0]
         if not isinstance((query.shape or ())[1], int):
             query = build.Reshape(query, shape=[0, heads * repeats, 0, 0])
     mask = mask and masks.for_kernel(build, mask, query, key, guarded)
     result = build.Attention(query, key, value, mask, scale=scale)
-    if not guarded or fails_with_value(query, key, value, parts.mask):
+    may_spoil = masks.may_spoil_row(build, parts.mask)
+    if not guarded or (not may_spoil and fails_with_value(query, key, value, parts.mask)):
         return result
     # The original weighs a row of NaN with zeros, which gives 0 unless the values aren't finite.
     total = build.ReduceSum(value, axes=[2])

@@ -63,6 +63,14 @@ def _per_head(build: Builder, mask: Value, step: Step, heads: int) -> Value:
     return parted(build, mask, 1 if mask.shape[:1] == (1,) else heads)
 
 
+def may_spoil_row(build: Builder, mask: Value | None) -> bool:
+    """Whether the kernel may give NaN for a row that this mask hides whole."""
+    if mask is None or not build.target.has(Quirk.ATTENTION_SPOILS_MASKED_ROWS):
+        return False
+    numbers = mask_numbers(mask)
+    return numbers is None or bool(np.isneginf(numbers).any())
+
+
 def for_kernel(build: Builder, mask: Value, query: Value, key: Value, guarded: bool) -> Value:
     numbers = mask_numbers(mask)
     lowest = np.finfo(np.float32).min
