@@ -48,13 +48,19 @@ def overlap(b: Emitter, first: Value, second: Value, pixel: int) -> Value:
 
 
 def best(b: Emitter, x: Value, limit: int = -1, largest: bool = True) -> list[Value]:
-    """At most `limit` values along the last axis and their places, with ties in their order."""
+    """At most `limit` values along the last axis and their places. OpenVINO orders ties freely."""
     size: Size = b.size(x, -1)
     if limit == 0:  # TopK may not be given a constant 0
         return [b.cut(each, 0, 0, -1) for each in best(b, x, 1)]
     if limit > 0:
         size = min(size, limit) if isinstance(size, int) else b.Min(size, limit)
     return b.node("TopK", [x, b.vector(size)], {"largest": int(largest)}, outputs=2).outputs
+
+
+def rising_order(b: Emitter, keys: Value) -> Value:
+    """The places that sort a vector of integers, with ties in their order in every runtime."""
+    size = b.size(keys, 0)
+    return best(b, b.Add(b.Mul(keys, size), b.count_to(size)), largest=False)[1]
 
 
 def places_of(b: Emitter, mask: Value) -> Value:
@@ -98,8 +104,8 @@ def candidates(b: Emitter, scores: Value, floor: float) -> tuple[Value, Value]:
     picks = places_of(b, b.Greater(scores, floor))
     picks = b.Gather(picks, best(b, b.GatherND(scores, picks))[1])
     groups = b.Add(b.Mul(b.pick(picks, 0, 1), b.size(scores, 1)), b.pick(picks, 1, 1))
-    groups, order = best(b, groups, largest=False)
-    return b.Gather(picks, order), groups
+    order = rising_order(b, groups)
+    return b.Gather(picks, order), b.Gather(groups, order)
 
 
 def suppress(

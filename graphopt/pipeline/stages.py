@@ -24,6 +24,7 @@ from graphopt.passes import (
     surgery,
     variable_format,
 )
+from graphopt.passes.fit_target.ties import settle_ties
 from graphopt.passes.simplify.dimension_names import name_sizes_apart
 from graphopt.pipeline.plugins import with_installed
 from graphopt.precision import half
@@ -87,6 +88,7 @@ PIPELINE = (
     _NOTE_IF_LOADABLE,
     Once(runtime_fusions.NAME, runtime_fusions.keep_patterns),
     Rounds(),
+    Once(fit_target.NAME, settle_ties),
     Once("opset", opset.convert_further),
     Once(runtime_fusions.NAME, runtime_fusions.raise_opset),
     Once("lower-cond", lower_cond.lower_rowwise),

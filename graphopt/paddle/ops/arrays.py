@@ -10,18 +10,19 @@ from graphopt.paddle.bindings import Dense, RankTable, Steps, TensorArray, Tenso
 from graphopt.paddle.block_variables import blank, conform, empty_sequences, fixed, form_of, widen
 from graphopt.paddle.call import Call, Result, converts
 from graphopt.paddle.emitter import Emitter
+from graphopt.paddle.suppression import rising_order
 
 
 @converts("lod_rank_table")
 def rank_table(op: Call, b: Emitter) -> Result:
-    """TopK puts the lower index first among equals, which is Paddle's order."""
+    """The longest first, and the lower index first among equals."""
     level = op.integer("level", 0)
     if level < 0:
         raise op.unsupported("level")
     levels = op.lod("X", level + 1)[: level + 1]
     counts = lod.lengths(b, levels[-1])
-    lengths, order = b.node("TopK", [counts, b.Shape(counts)], outputs=2).outputs
-    return RankTable(order, lengths, levels)
+    order = rising_order(b, b.Neg(counts))
+    return RankTable(order, b.Gather(counts, order), levels)
 
 
 @converts("max_sequence_len")

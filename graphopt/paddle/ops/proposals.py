@@ -45,9 +45,10 @@ def propose(op: Call, b: Emitter) -> Result:
     if is_first:
         sides = b.Div(sides, b.Gather(image, b.ints([[2]]), axis=1))
     shortest = b.Add(b.ReduceMin(sides, axes=[2], keepdims=0), pixel)
-    scores = b.Where(b.GreaterOrEqual(shortest, max(op.number("min_size"), 1)), scores, -math.inf)
+    is_large = b.GreaterOrEqual(shortest, max(op.number("min_size"), 1))
+    scores = b.Where(is_large, scores, -math.inf)
     # An image in which all are too small gets one proposal of zeros.
-    has_none = b.Equal(b.ReduceMax(scores, axes=[1]), -math.inf)
+    has_none = b.Less(b.ReduceMax(b.Cast(is_large, to=dtypes.FLOAT), axes=[1]), 1)
     spare = b.Where(has_none, b.constant(0, scores.dtype), -math.inf)
     scores = b.Unsqueeze(b.Concat(scores, spare, axis=1), axes=[1])
     boxes = b.Pad(b.Concat(low, high, axis=2), pads=[0, 1], axes=[1])
@@ -102,7 +103,7 @@ def collect(op: Call, b: Emitter) -> Result:
     ]
     rows = best(b, b.flat(b.Concat(*scores, axis=0)), op.integer("post_nms_topN"))[1]
     images = b.Gather(b.Concat(*(lod.owners_among_few(b, each) for each in offsets), axis=0), rows)
-    rows = b.Gather(rows, best(b, images, largest=False)[1])
+    rows = b.Gather(rows, suppression.rising_order(b, images))
     counts = lod.tally(b, images, b.size(lod.ends(b, offsets[0]), 0))
     return {
         "FpnRois": Dense(b.Gather(b.Concat(*boxes, axis=0), rows), (lod.from_lengths(b, counts),)),
