@@ -53,6 +53,15 @@ class Preparation:
 PLAIN = Preparation()
 
 
+def bias_shift(
+    preparation: Preparation, mean: Array | None, weights: Array, rounded: Array
+) -> Array:
+    """What makes the result exact for the mean input: what centring took, and the mean error."""
+    if mean is None:
+        mean = np.zeros(len(weights), "f") if preparation.centre is None else preparation.centre
+    return np.asarray(mean @ weights - preparation.data(mean) @ rounded)
+
+
 @cache
 def hadamard(size: int) -> Array:
     """It is symmetric, and its own inverse."""

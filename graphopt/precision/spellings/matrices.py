@@ -12,6 +12,7 @@ from graphopt.precision.layers.matrices import Matrix
 from graphopt.precision.layers.product_forms import BLOCK, BLOCKS, GRIDS, ProductForm
 from graphopt.precision.layers.products import BLOCK_KERNEL, Products
 from graphopt.precision.methods.rounding import Rounded, error_feedback, round_weights
+from graphopt.precision.methods.smoothing import bias_shift
 
 _CHUNK = 1 << 21  # weights that are rounded at a time
 
@@ -37,20 +38,17 @@ def is_packed_by_output(matrix: Matrix, calibration: Calibration) -> bool:
 def _rounded(layer: Products, form: ProductForm, calibration: Calibration) -> Iterator[Stored]:
     preparation, columns = form.preparation, layer.columns()
     samples = None if columns is None else layer.samples(calibration, columns)
-    prepared_mean = np.zeros(layer.inputs, np.float32)
-    mean = prepared_mean if preparation.centre is None else preparation.centre
     feedback = None
-    if samples is not None:
-        rows = preparation.data(samples.rows)
-        mean, prepared_mean = samples.mean(samples.rows), samples.mean(rows)
-        # What suits a product makes the rows of a tied table worse.
-        feedback = None if layer.lookups else error_feedback(rows * samples.weights)
+    # What suits a product makes the rows of a tied table worse.
+    if samples is not None and not layer.lookups:
+        feedback = error_feedback(preparation.data(samples.rows) * samples.weights)
+    mean = None if samples is None else samples.mean(samples.rows)
     for matrix in layer.matrices:
         numbers, step = matrix.numbers(), max(_CHUNK // layer.inputs, 1024)
         parts, shifts = [], []
         for chunk in (numbers[:, at : at + step] for at in range(0, numbers.shape[1], step)):
             parts.append(round_weights(preparation.weights(chunk), GRIDS[form.method], feedback))
-            shifts.append(mean @ chunk - prepared_mean @ parts[-1].widened())
+            shifts.append(bias_shift(preparation, mean, chunk, parts[-1].widened()))
         whole = Rounded(*(np.concatenate(each, 1) for each in zip(*parts, strict=True)))
         yield Stored(*_tensors(whole, matrix, form, calibration), np.concatenate(shifts))
 
