@@ -18,6 +18,7 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.measure.worker import Child
 from graphopt.runtimes import Openable, OrtSession
 from graphopt.sources import read_model
+from graphopt.targets import speeds_of
 from graphopt.targets.onnxruntime import ONNXRUNTIME
 from graphopt.tuning.sample import take_sample
 
@@ -37,7 +38,7 @@ ROWS = {
 
 def estimated(path, feeds):
     """Milliseconds by operator, for the sizes that these inputs give."""
-    model, speeds, child = read_model(path), ONNXRUNTIME.speeds, Child()
+    model, speeds, child = read_model(path), speeds_of(ONNXRUNTIME), Child()
     Rewriter(model).refresh()
     try:
         estimate = Estimate(speeds, take_sample(model, feeds, child).sizes(model))

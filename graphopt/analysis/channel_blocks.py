@@ -10,7 +10,7 @@ from graphopt.analysis.resizes import is_plain_upsampling
 from graphopt.analysis.sizes import typical_shape
 from graphopt.ir import dims, dtypes
 from graphopt.ir.graph import Node, Value
-from graphopt.ir.speeds import Speeds
+from graphopt.targets.speeds import Speeds
 
 WINDOW_POOLS = ("MaxPool", "AveragePool")
 GLOBAL_POOLS = ("GlobalAveragePool", "GlobalMaxPool")

@@ -6,6 +6,7 @@ from graphopt.analysis.time import Estimate
 from graphopt.ir.contest import Contest, Referee
 from graphopt.ir.graph import Model
 from graphopt.ir.target import Target
+from graphopt.targets import speeds_of
 
 _CLEAR_GAIN = 1.05  # the estimate is rough, so within this the model stays as it was written
 
@@ -14,10 +15,10 @@ class EstimatingReferee(Referee):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target
-        self.estimate = Estimate(target.speeds, {})
+        self.estimate = Estimate(speeds_of(target), {})
 
     def look_at(self, model: Model) -> None:
-        self.estimate = Estimate(self.target.speeds, usual_sizes(model.graph.inputs))
+        self.estimate = Estimate(speeds_of(self.target), usual_sizes(model.graph.inputs))
 
     def prefers_new(self, contest: Contest) -> bool:
         if len(contest.new) > len(contest.old) and not self.target.is_chosen:
@@ -29,7 +30,7 @@ class EstimatingReferee(Referee):
 
     def _loses_elsewhere(self, contest: Contest) -> bool:
         """The file may be deployed on a processor with other blocks of channels."""
-        speeds, assumed = self.target.speeds, self.estimate.assumed
+        speeds, assumed = speeds_of(self.target), self.estimate.assumed
         others = (Estimate(speeds.with_block(n), assumed) for n in speeds.other_channel_blocks)
         return any(_speedup(estimate, contest) < 1 / _CLEAR_GAIN for estimate in others)
 

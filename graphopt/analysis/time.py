@@ -11,7 +11,7 @@ from graphopt.analysis.work import Sizes, multiply_adds
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
-from graphopt.ir.speeds import Speeds
+from graphopt.targets.speeds import Speeds
 
 
 class Estimate:
@@ -45,6 +45,32 @@ class Estimate:
     def in_runs(self, count: int, run: int) -> float:
         """To copy so many elements, so many at a time."""
         return count * (self.speeds.element + self.speeds.copy_run / max(run, 1))
+
+    def passes(self, times: float, count: int) -> float:
+        """To go so many times over numbers that are still in the cache."""
+        return times * (self.speeds.node + count * self.speeds.element / 2)
+
+    def narrow_product(self, rows: int, weights: int, nbytes: int, block_bits: int = 0) -> float:
+        """In integers, or with weights in blocks of so many bits."""
+        rate = self.speeds.block_multiply_add.get(block_bits, self.speeds.integer_multiply_add)
+        # Much of a single row's arithmetic is done while the weights are on their way.
+        return (rows - 0.5) * weights * rate + nbytes * self.speeds.weight_byte
+
+    def edge(self, image: Value) -> float:
+        """To take an image into integers or out of them, which also changes its layout."""
+        return 3 * self.speeds.node + self.count(image) * self.speeds.integer_images.edge
+
+    def in_integers(self, node: Node) -> float:
+        """On images of uint8."""
+        if node.op in ("Conv", "ConvTranspose"):
+            return self.speeds.node + self.count(node.output) * _integer_convolution(self, node)
+        rate = self.speeds.integer_images.by_operator[node.op]
+        rate *= math.prod(node.attrs.get("kernel_shape", ()))
+        if node.op in ("Add", "Sum", "Mul"):
+            channels_last = ((s[0], *s[2:], s[1]) for s in map(self.shape, node.inputs))
+            rate += self.speeds.broadcast_run / broadcast_run(*channels_last)
+        image = node.inputs[0] if node.op == "GlobalAveragePool" else node.output
+        return self.speeds.node + self.count(image) * rate
 
 
 Kernel = Callable[[Estimate, Node], float]
@@ -178,3 +204,25 @@ def _transposed_convolution(estimate: Estimate, node: Node) -> float:
     columns = work * int(node.attrs.get("group", 1)) / channels[0]
     reading = estimate.count(node.inputs[1]) * 4 * speeds.weight_byte
     return work * speeds.multiply_add + columns * 3 * speeds.unfolding + reading
+
+
+def _integer_convolution(estimate: Estimate, node: Node) -> float:
+    """For each result."""
+    rates, groups = estimate.speeds.integer_images, int(node.attrs.get("group", 1))
+    outputs, inputs, *window = estimate.shape(node.inputs[1])
+    taps, shuffling = math.prod(window), 0.0
+    if node.op == "ConvTranspose":  # a pointwise one, whose results are then put in their places
+        shuffling = rates.by_operator["Concat"] + estimate.speeds.copy_run / (window[-1] * inputs)
+        outputs, inputs, taps = inputs * taps, outputs, 1
+    each = max(outputs // groups, 1)
+    if inputs == each == 1:
+        rate = rates.result + taps * (rates.depthwise_multiply_add + 1 / outputs)
+        return 2.2 * rate if outputs % rates.block else rate
+    filled = -(-each // rates.block) * rates.block / each
+    product = inputs * taps * rates.multiply_add * filled
+    if groups == 1 and inputs % 4 == outputs % 8 == 0 and outputs >= rates.block:
+        return product + rates.result + (taps - 1) * rates.tap * filled + shuffling
+    # Any other is unfolded. A window's taps along a row take one copy, if they lie side by side.
+    run = window[-1] if groups == 1 and max(node.attrs.get("dilations") or (1,)) == 1 else 1
+    unfolding = (taps > 1) * taps * (4 / run + inputs / 8) / each
+    return 1.2 * product + 3 * rates.result + unfolding + shuffling

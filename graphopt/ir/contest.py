@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from graphopt.ir.graph import Model, Node, Value
-from graphopt.ir.speeds import Speeds
 
 
 @dataclass(frozen=True)
@@ -22,10 +21,7 @@ class Referee:
     def __init__(self) -> None:
         self.notes: list[str] = []
         self.timings: list[dict[str, object]] = []  # for the report
-
-    def speeds(self, known: Speeds) -> Speeds:
-        """The facts that the rules make their offers by."""
-        return known
+        self.channel_block = 0  # of the processor, if it times there
 
     def look_at(self, model: Model) -> None:
         """Told of the simplified model, before its first contest."""

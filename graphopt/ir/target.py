@@ -7,7 +7,6 @@ from enum import Enum, auto
 from graphopt.ir import forms
 from graphopt.ir.forms import Form
 from graphopt.ir.graph import Node
-from graphopt.ir.speeds import Speeds
 
 
 class Fusion(Enum):
@@ -75,7 +74,9 @@ class Target:
     worth_an_opset: Mapping[str, int] = field(default_factory=dict)  # operators, and their first
     quirks: frozenset[Quirk] = frozenset()
     slow_cases: Mapping[SlowCase, int] = field(default_factory=dict)  # in copies of the result
-    speeds: Speeds = field(default_factory=Speeds)
+    channel_block: int = 0  # of its convolutions, if the processor is known
+    # x86 without VNNI adds two products of eight bits in 16. These are of neighbouring inputs.
+    pairs_neighbours: bool = False
     own_operators: frozenset[str] = frozenset()  # with their domain, as `Node.op` has it
 
     is_chosen: bool = False  # the user named it, so the result may depend on it

@@ -37,7 +37,7 @@ def transform(
     passes = selected_passes(options)
     target = target_for(options)
     referee = referee or EstimatingReferee(target)
-    target = replace(target, speeds=referee.speeds(target.speeds))
+    target = replace(target, channel_block=referee.channel_block)
     rewriter = Rewriter(model, log, options.trust_dim_names, target, referee)
     rewriter.log.banned |= {(name, "") for name in options.skip}
     run = _Run(rewriter, options, progress)

@@ -23,6 +23,7 @@ from graphopt.precision.search import lowest_height
 from graphopt.precision.sensitivity import sensitivities
 from graphopt.precision.store import Store
 from graphopt.runtimes import Openable, Session, Values
+from graphopt.targets import speeds_of
 
 # What the whole file's bytes count beside its whole time. With four bits, size comes first.
 _WORTH_OF_SIZE = {8: 0.05, 4: 4.0}
@@ -94,7 +95,7 @@ class Quantizer:
 
     def _workloads(self, rewriter: Rewriter) -> tuple[list[int], list[Estimate]]:
         """The lightest set and the median one: a decoder's step is unlike its prompt."""
-        graph, speeds = self.model.graph, rewriter.target.speeds
+        graph, speeds = self.model.graph, speeds_of(rewriter.target)
         usual = usual_sizes(graph.inputs)
         if self.examples is None:
             return [], [Estimate(speeds, usual)]

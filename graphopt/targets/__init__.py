@@ -8,15 +8,18 @@ from graphopt.errors import GraphoptError
 from graphopt.ir.target import Quirk, Target
 from graphopt.options import Options
 from graphopt.runtimes import OrtSession
+from graphopt.targets import onnxruntime, opencv, openvino
 from graphopt.targets.onnxruntime import ONNXRUNTIME
 from graphopt.targets.onnxruntime_versions import VERSIONS, with_flawed_attention
 from graphopt.targets.opencv import OPENCV
 from graphopt.targets.openvino import OPENVINO
+from graphopt.targets.speeds import Speeds
 
 __all__ = [
     "ONNXRUNTIME",
     "TARGETS",
     "onnxruntime_of",
+    "speeds_of",
     "target_for",
     "target_named",
     "with_flawed_attention",
@@ -25,8 +28,15 @@ __all__ = [
 TARGETS = {each.name: each for each in (ONNXRUNTIME, OPENVINO, OPENCV)}
 # Without a target, any version that has the result's opset may load it.
 _ANY_ONNXRUNTIME = replace(
-    ONNXRUNTIME, quirks=ONNXRUNTIME.quirks | {Quirk.ATTENTION_SPOILS_MASKED_ROWS}
+    ONNXRUNTIME,
+    quirks=ONNXRUNTIME.quirks | {Quirk.ATTENTION_SPOILS_MASKED_ROWS},
+    pairs_neighbours=False,  # other runtimes may load it too
 )
+_SPEEDS = {
+    ONNXRUNTIME.name: onnxruntime.SPEEDS,
+    OPENVINO.name: openvino.SPEEDS,
+    OPENCV.name: opencv.SPEEDS,
+}
 
 
 def target_for(options: Options) -> Target:
@@ -34,6 +44,11 @@ def target_for(options: Options) -> Target:
         # Only a user who asks for an opset or a target agrees to operators that refuse more.
         return replace(_ANY_ONNXRUNTIME, refusals_accepted=options.opset is not None)
     return replace(target_named(options.target), is_chosen=True, refusals_accepted=True)
+
+
+def speeds_of(target: Target) -> Speeds:
+    speeds = _SPEEDS.get(target.name) or Speeds()
+    return speeds.with_block(target.channel_block) if target.channel_block else speeds
 
 
 def target_named(given: str) -> Target:

@@ -1,8 +1,8 @@
 """onnxruntime's CPU provider."""
 
 from graphopt.ir import dtypes, facts
-from graphopt.ir.speeds import Speeds
 from graphopt.ir.target import Fusion, Quirk, SlowCase, Target
+from graphopt.targets.speeds import Speeds
 
 _NOT_IN_DOUBLE = (
     "Gelu HardSigmoid HardSwish LeakyRelu Mish "
@@ -51,7 +51,7 @@ _IN_BLOCKS = (
 )
 _AFTER_CONVOLUTION = "Relu Sigmoid Tanh HardSigmoid HardSwish LeakyRelu Clip"
 # With AVX2. `benchmarks/calibration.py` shows these beside what the runtime's profiler measures.
-_SPEEDS = Speeds(
+SPEEDS = Speeds(
     element_by_operator={
         op: time for time, ops in _NANOSECONDS_PER_ELEMENT.items() for op in ops.split()
     },
@@ -117,7 +117,7 @@ ONNXRUNTIME = Target(
     fusions=frozenset(Fusion),
     worth_an_opset={"Attention": 23, "RMSNormalization": 23},
     quirks=frozenset(Quirk) - _QUIRKS_OF_OTHERS,
-    speeds=_SPEEDS,
+    pairs_neighbours=True,
     own_operators=frozenset({"com.microsoft.MatMulNBits", "com.microsoft.MatMulIntegerToFloat"}),
     slow_cases={
         SlowCase.GATHER_ALONG_LAST_AXIS: 8,  # it copies one element at a time

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from graphopt.ir import forms
-from graphopt.ir.speeds import Speeds
 from graphopt.ir.target import Fusion
 from graphopt.targets.onnxruntime import VERIFIABLE
+from graphopt.targets.speeds import Speeds
 
 _IN_NEITHER = (
     "Bernoulli Col2Im DeformConv GeGLU GlobalLpPool GroupedMatMul DequantizePacked Pack Unpack "
@@ -61,5 +61,5 @@ OPENCV = replace(
     takes_unused_inputs=False,
     computes_constants=False,
     fusions=frozenset({Fusion.GELU, Fusion.NORMALIZATION, Fusion.LAYER_WITH_NEXT}),
-    speeds=Speeds(node=3000),
 )
+SPEEDS = Speeds(node=3000)

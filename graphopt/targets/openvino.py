@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from graphopt.ir.speeds import Speeds
 from graphopt.ir.target import Fusion, Quirk
 from graphopt.targets.onnxruntime import VERIFIABLE
+from graphopt.targets.speeds import Speeds
 
 # It takes some operators on sequences, in the patterns that it can make tensors of.
 _MISSING = (
@@ -22,6 +22,6 @@ OPENVINO = replace(
     fusions=frozenset(Fusion) - {Fusion.BERT_ATTENTION},
     # It applies a HardSwish inside the convolution, but makes several steps of a HardSigmoid.
     worth_an_opset={"HardSwish": 14},
-    # It chooses its own layouts, pads channels, and takes small powers by multiplying.
-    speeds=Speeds(node=2000, quick_powers=frozenset({2, 3})),
 )
+# It chooses its own layouts, pads channels, and takes small powers by multiplying.
+SPEEDS = Speeds(node=2000, quick_powers=frozenset({2, 3}))

@@ -11,12 +11,12 @@ from graphopt.analysis.time import Estimate
 from graphopt.ir import dtypes
 from graphopt.ir.contest import Contest
 from graphopt.ir.graph import Model, Node
-from graphopt.ir.speeds import Speeds
 from graphopt.ir.target import Target
 from graphopt.measure.stopwatch import Median, in_turns, speedup
 from graphopt.measure.worker import Child, Died
 from graphopt.measure.worker_main import BrokeDown
 from graphopt.runtimes import Openable, Refused, Session, Values, installed_runtime
+from graphopt.targets import speeds_of
 from graphopt.tuning.regions import both_regions
 from graphopt.tuning.sample import Sample, take_sample
 
@@ -36,9 +36,9 @@ class TimingReferee(EstimatingReferee):
         self, target: Target, feeds: Values | None, progress: Callable[[str], None]
     ) -> None:
         self._runtime = installed_runtime(target, "--tune")
-        if block := self._runtime.channel_block():
-            target = replace(target, speeds=target.speeds.with_block(block))
-        super().__init__(target)
+        block = self._runtime.channel_block() or 0
+        super().__init__(replace(target, channel_block=block))
+        self.channel_block = block
         self._feeds, self._progress = feeds, progress
         self._sample: Sample | None = None
         self._verdicts: dict[Hashable, bool] = {}
@@ -50,9 +50,6 @@ class TimingReferee(EstimatingReferee):
 
     def __exit__(self, *_: object) -> None:
         self._child.stop()
-
-    def speeds(self, known: Speeds) -> Speeds:
-        return self.target.speeds
 
     def look_at(self, model: Model) -> None:
         self._model = model
@@ -94,7 +91,7 @@ class TimingReferee(EstimatingReferee):
     def _learn_sizes(self) -> None:
         """Edits bring new symbols, which only the names of their values tie to the sample."""
         assert self._sample is not None
-        self.estimate = Estimate(self.target.speeds, self._sample.sizes(self._model))
+        self.estimate = Estimate(speeds_of(self.target), self._sample.sizes(self._model))
 
     def _signature(self, nodes: Sequence[Node]) -> Hashable:
         """Layers that look alike are timed once."""

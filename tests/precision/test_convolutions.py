@@ -11,17 +11,17 @@ import pytest
 
 import graphopt
 from graphopt.analysis.time import Estimate
-from graphopt.ir.speeds import IntegerImages
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
+from graphopt.precision.forms import ConvolutionForm
 from graphopt.precision.kinds import CONVOLUTIONS
 from graphopt.precision.layer import Calibration
-from graphopt.precision.layers.convolutions import ConvolutionForm
 from graphopt.precision.methods.filters import Filters, for_integers
 from graphopt.precision.regions.cut import Cut
 from graphopt.precision.store import Store
-from graphopt.targets import target_for
+from graphopt.targets import speeds_of, target_for
 from graphopt.targets.opencv import OPENCV
+from graphopt.targets.speeds import IntegerImages
 from tests.harness import loaded, ops, run, sketch
 
 SAME = "pads=[1,1,1,1]"
@@ -70,7 +70,7 @@ def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS, target="onnxruntime"
             store.note(
                 watch, watch.digest(values[watch.name], 1 / len(sets), np.random.default_rng(0))
             )
-    estimate = Estimate(replace(target.speeds, integer_images=rates), {})
+    estimate = Estimate(replace(speeds_of(target), integer_images=rates), {})
     return rewriter, layers, Calibration(8, rewriter.model.opset, target, [estimate], store)
 
 
@@ -301,7 +301,9 @@ def test_a_whole_run_keeps_the_floor_in_standard_operators():
 def test_a_pointwise_convolution_as_a_product(tmp_path, shape):
     weight = normal(768, 768, *[1] * (len(shape) - 2)) / 28
     model = sketch(f"float{list(shape)} x", "y = Conv(x, w, b)", w=weight, b=normal(768))
-    rewriter, (layer,), calibration = calibrated(model, tmp_path, images(2, shape=shape))
+    rewriter, (layer,), calibration = calibrated(
+        model, tmp_path, images(2, shape=shape), IntegerImages()
+    )
     offer = next(
         each for each in layer.study(calibration).offers if "dynamic int8, centred" in each.label
     )

@@ -9,13 +9,13 @@ from graphopt.analysis.time import Estimate
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
+from graphopt.precision.forms import ProductForm, Scheme
 from graphopt.precision.kinds import PRODUCTS
 from graphopt.precision.layer import Calibration
-from graphopt.precision.layers.product_forms import Method, ProductForm
 from graphopt.precision.methods.smoothing import PLAIN, Preparation
 from graphopt.precision.store import Store
 from graphopt.sources import read_model
-from graphopt.targets import target_for
+from graphopt.targets import speeds_of, target_for
 from tests.graph_text import assert_text
 from tests.harness import parse, run, sketch
 
@@ -31,7 +31,7 @@ def in_form(model, form, folder, target=None):
     rewriter = Rewriter(read_model(model), target=target_for(Options(target=target)))
     rewriter.refresh()
     calibration = Calibration(
-        4, 21, rewriter.target, [Estimate(rewriter.target.speeds, {})], Store(folder)
+        4, 21, rewriter.target, [Estimate(speeds_of(rewriter.target), {})], Store(folder)
     )
     PRODUCTS.apply(
         rewriter, [(layer, form) for layer in PRODUCTS.find(rewriter.model)], calibration
@@ -51,14 +51,14 @@ def assert_near(model, result, feeds, form):
 
 @pytest.mark.parametrize("target", [None, "onnxruntime"])
 @pytest.mark.parametrize("preparation", [PLAIN, ALL_STEPS], ids=["plain", "prepared"])
-@pytest.mark.parametrize("method", Method)
-def test_each_form_is_close(tmp_path, method, preparation, target):
-    if method is Method.BLOCKS_8 and not target:
+@pytest.mark.parametrize("scheme", Scheme)
+def test_each_form_is_close(tmp_path, scheme, preparation, target):
+    if scheme is Scheme.BLOCKS_8 and not target:
         target = "onnxruntime"  # there is no standard spelling
     body = "a = MatMul(x, w) y = Add(b, a) z = Gemm<transB=1>(r, v, c)"
     weights = {"w": normal(64, 48), "b": normal(48), "v": normal(20, 64)}
     model = sketch("float[N,S,64] x, float[M,64] r, float[M,20] c", body, "y, z", 21, **weights)
-    form = ProductForm(method, preparation, bool(target), (-7, 7))
+    form = ProductForm(scheme, preparation, (-7, 7))
     result = in_form(model, form, tmp_path, target)
     assert target or not any(node.domain for node in result.graph.node)
     for rows in (5, 1):
@@ -68,13 +68,13 @@ def test_each_form_is_close(tmp_path, method, preparation, target):
 
 @pytest.mark.parametrize("preparation", [PLAIN, ALL_STEPS], ids=["plain", "prepared"])
 @pytest.mark.parametrize(
-    "method", [Method.BY_TOKEN, Method.BLOCKS_4, Method.BLOCKS_8, Method.STORED]
+    "scheme", [Scheme.BY_TOKEN, Scheme.BLOCKS_4, Scheme.BLOCKS_8, Scheme.STORED]
 )
-def test_a_tied_table_is_stored_once(tmp_path, method, preparation):
+def test_a_tied_table_is_stored_once(tmp_path, scheme, preparation):
     body = "z = Gather(table, ids) h = Tanh(z) t = Transpose(table) y = MatMul(h, t)"
     model, form = (
         sketch("int64[N,S] ids", body, "y, z", 21, table=normal(90, 64)),
-        ProductForm(method, preparation),
+        ProductForm(scheme, preparation),
     )
     result = in_form(model, form, tmp_path, "onnxruntime")
     assert (
@@ -89,7 +89,7 @@ def test_a_tied_table_is_stored_once(tmp_path, method, preparation):
 
 def test_the_dynamic_form_in_standard_operators(tmp_path):
     model = sketch("float[N,64] x", "y = MatMul(x, w)", w=normal(64, 48))
-    result = in_form(model, ProductForm(Method.DYNAMIC), tmp_path)
+    result = in_form(model, ProductForm(Scheme.DYNAMIC), tmp_path)
     onnx.checker.check_model(result, full_check=True)
     assert_text(
         result,
@@ -100,7 +100,7 @@ def test_the_dynamic_form_in_standard_operators(tmp_path):
 
 def test_the_largest_inputs_and_weights_do_not_saturate(tmp_path):
     model = sketch("float[N,64] x", "y = MatMul(x, w)", w=np.ones((64, 48), np.float32))
-    form = ProductForm(Method.DYNAMIC)
+    form = ProductForm(Scheme.DYNAMIC)
     for rows in (1, 9):
         assert_near(
             model, in_form(model, form, tmp_path), {"x": np.ones((rows, 64), np.float32)}, form
@@ -109,7 +109,7 @@ def test_the_largest_inputs_and_weights_do_not_saturate(tmp_path):
 
 def test_a_token_of_zeros_stays_zero(tmp_path):
     model = sketch("float[N,64] x", "y = MatMul(x, w)", w=normal(64, 48))
-    result = in_form(model, ProductForm(Method.BY_TOKEN), tmp_path)
+    result = in_form(model, ProductForm(Scheme.BY_TOKEN), tmp_path)
     assert not run(result, {"x": np.zeros((2, 64), np.float32)})["y"].any()
 
 
@@ -120,7 +120,7 @@ def test_branches_share_one_weight(tmp_path):
         else_branch = e () => (float[N,48] b) { k = Cos(x) b = MatMul(k, w) }> }""",
         w=normal(64, 48),
     )
-    form = ProductForm(Method.BY_TOKEN, Preparation(block=32))
+    form = ProductForm(Scheme.BY_TOKEN, Preparation(block=32))
     result = in_form(model, form, tmp_path)
     assert [list(each.dims) for each in result.graph.initializer] == [[64, 48]]
     for side in (True, False):
@@ -147,13 +147,13 @@ def test_what_is_no_layer(inputs, body):
     assert PRODUCTS.find(rewriter.model) == []
 
 
-@pytest.mark.parametrize("method", [Method.DYNAMIC, Method.BLOCKS_4, Method.STORED])
+@pytest.mark.parametrize("scheme", [Scheme.DYNAMIC, Scheme.BLOCKS_4, Scheme.STORED])
 @pytest.mark.parametrize("given", ["x", "r"], ids=["in one layer", "in another layer"])
-def test_an_addend_may_be_the_result_of_another_product(tmp_path, method, given):
+def test_an_addend_may_be_the_result_of_another_product(tmp_path, scheme, given):
     body = f"a = Gemm(x, w) r = Relu(a) y = Gemm({given}, v, a)"
     model, form = (
         sketch("float[N,64] x", body, "y", 21, w=normal(64, 64), v=normal(64, 64)),
-        ProductForm(method),
+        ProductForm(scheme),
     )
     result = in_form(model, form, tmp_path)
     onnx.checker.check_model(result, full_check=True)

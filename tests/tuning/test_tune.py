@@ -1,5 +1,7 @@
 """What `--tune` learns, what it times, and that either verdict gives a right model."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -14,7 +16,7 @@ from graphopt.options import Options
 from graphopt.pipeline.running import transform
 from graphopt.runtimes import Mode, OrtSession
 from graphopt.sources import read_model
-from graphopt.targets import target_for
+from graphopt.targets import speeds_of, target_for
 from graphopt.tuning.referee import TimingReferee
 from graphopt.tuning.regions import both_regions
 from graphopt.tuning.sample import take_sample
@@ -73,7 +75,7 @@ def test_offers_are_made_for_the_blocks_of_this_processor(tmp_path):
     if block == 1:
         pytest.skip("onnxruntime has no blocks of channels on this processor")
     _, referee = tuned(lone, None)
-    speeds = referee.speeds(target_for(OPTIONS).speeds)
+    speeds = speeds_of(replace(target_for(OPTIONS), channel_block=referee.channel_block))
     assert (speeds.channel_block, speeds.other_channel_blocks) == (block, ())
 
 

@@ -16,6 +16,7 @@ from graphopt.passes.affine import AFFINE_OPS, as_affine, composes, narrowed, pe
 from graphopt.passes.matching import axes_of, either_order, fits_into, same_shape
 from graphopt.passes.save_work import channels
 from graphopt.passes.save_work.resize_last import repeated, upsampled
+from graphopt.targets import speeds_of
 
 _ARITHMETIC = [op for op in AFFINE_OPS if op != "BatchNormalization"]
 _EPSILON = 2**-16  # exact beside 1, and as large as some libraries demand
@@ -23,13 +24,13 @@ _REACH = 8  # nodes between a convolution and a Split
 
 
 def _is_in_blocks(value: Value, build: Builder) -> bool:
-    return Blocks(build.target.speeds).holds(value)
+    return Blocks(speeds_of(build.target)).holds(value)
 
 
 @rule(*_ARITHMETIC, since=9, if_faster=True)
 def scale_in_blocks(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     """x * s + t -> BatchNormalization(x, s, t), with a mean of 0 and a variance of 1"""
-    if node.output.rank not in build.target.speeds.blocked_ranks:
+    if node.output.rank not in speeds_of(build.target).blocked_ranks:
         return None
     affine, last = as_affine(node), node
     count = affine and channels.channel_count(affine.source)
@@ -41,7 +42,7 @@ def scale_in_blocks(node: Node, build: Builder) -> Mapping[Value, Value] | None:
             break
         affine, last = step.after(affine), user
     x, numbers = affine.source, []
-    goes_on = any(user.op in build.target.speeds.blocked_operators for user in last.output.uses)
+    goes_on = any(user.op in speeds_of(build.target).blocked_operators for user in last.output.uses)
     if not goes_on or not fits_into(affine.shape, x.shape):
         return None
     for constant in (affine.scale, affine.shift):
@@ -115,7 +116,9 @@ def split_convolution(node: Node, build: Builder) -> list[Value] | None:
     counts = [channels.channel_count(part) or 0 for part in node.outputs]
     if node.attrs.get("axis", 0) % (whole.rank or 1) != 1 or not all(counts):
         return None
-    if any(count % block for count in counts for block in build.target.speeds.other_channel_blocks):
+    if any(
+        count % block for count in counts for block in speeds_of(build.target).other_channel_blocks
+    ):
         return None  # there, each part would work on a half-empty block, and then be reordered
     chain = _from_convolutions(whole) if _is_in_blocks(whole, build) else None
     if chain is None:

@@ -14,12 +14,13 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.passes.save_work import channels
+from graphopt.targets import speeds_of
 
 
 @rule("Conv", since=7, if_faster=True)
 def pad_pooled_channels(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     """Pools need whole blocks."""
-    region = _region_from(node, build, build.target.speeds.channel_block)
+    region = _region_from(node, build, speeds_of(build.target).channel_block)
     if region is None or not any(n.op in (*WINDOW_POOLS, *GLOBAL_POOLS) for n in region.carriers):
         return None
     return region.padded(build)
@@ -28,7 +29,7 @@ def pad_pooled_channels(node: Node, build: Builder) -> Mapping[Value, Value] | N
 @rule("Conv", since=7, if_faster=True)
 def pad_channels(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     """Conv(16 -> 90), depthwise Conv(90), Conv(90 -> 16) -> the same on 92 channels"""
-    speeds = build.target.speeds
+    speeds = speeds_of(build.target)
     is_few = (channels.channel_count(node.inputs[0]) or 0) < speeds.channel_block
     region = _region_from(node, build, speeds.channel_block if is_few else speeds.channel_multiple)
     if region is None:
@@ -42,7 +43,7 @@ def _region_from(convolution: Node, build: Builder, multiple: int) -> "_Region |
     """None unless this is the first convolution that reads its channels, so as to offer once."""
     data = convolution.inputs[0]
     count = channels.channel_count(data) or 0
-    if data.dtype != dtypes.FLOAT or data.rank not in build.target.speeds.blocked_ranks:
+    if data.dtype != dtypes.FLOAT or data.rank not in speeds_of(build.target).blocked_ranks:
         return None
     if count < 2 or count % multiple == 0:
         return None

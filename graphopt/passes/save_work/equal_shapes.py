@@ -14,6 +14,7 @@ from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import type_of
 from graphopt.passes.matching import same_shape
+from graphopt.targets import speeds_of
 
 _BYTES_FOR_TYPE = 48
 
@@ -22,7 +23,7 @@ def declare_equal_shapes(rewriter: Rewriter) -> None:
     """In the main graph alone, since what is proved in a branch holds only there."""
     if not rewriter.target.is_chosen:
         return
-    graph, blocks = rewriter.model.graph, Blocks(rewriter.target.speeds)
+    graph, blocks = rewriter.model.graph, Blocks(speeds_of(rewriter.target))
     joins = (node for node in graph.nodes if node.op in ("Add", "Mul") and blocks.runs(node))
     pairs = [node.inputs for node in joins if _are_open_and_equal(*node.inputs)]
     if all(_declared(a) and all(_declared(a)) and _declared(a) == _declared(b) for a, b in pairs):

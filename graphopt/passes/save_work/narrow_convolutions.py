@@ -28,6 +28,7 @@ from graphopt.passes.save_work.windows import (
     is_padded,
     windows_of,
 )
+from graphopt.targets import speeds_of
 
 _FEW_CHANNELS = 16
 _MOST_CHANNELS = 64
@@ -46,7 +47,7 @@ def split_kernel(node: Node, build: Builder) -> Value | None:
         return None
     if rounding_matters(node.output, build) or (is_padded(windows) and not has_finite_weight(node)):
         return None
-    estimate = Estimate(build.target.speeds, usual_sizes(build.model.graph.inputs))
+    estimate = Estimate(speeds_of(build.target), usual_sizes(build.model.graph.inputs))
     losses: dict[Value, float] = {}
     for counts in product(*map(_part_counts, windows)):
         if 1 < math.prod(counts) <= min(_MOST_PARTS, _MOST_CHANNELS // channels):

@@ -27,6 +27,7 @@ from graphopt.passes.save_work.windows import (
     has_finite_weight,
     windows_of,
 )
+from graphopt.targets import speeds_of
 
 _ROWS, _COLUMNS = 2, 3
 _PERIOD = 4  # a triple of taps, and the single one behind it
@@ -35,7 +36,9 @@ _LEAST_WORK = 96  # multiply-adds for a tap; with fewer, the added steps take mo
 
 @rule("Conv", since=10, if_faster=True)
 def convolve_in_pairs(node: Node, build: Builder) -> Value | None:
-    fits = is_dense(node) and node.output.rank == 4 and runs_in_blocks(node, build.target.speeds)
+    fits = (
+        is_dense(node) and node.output.rank == 4 and runs_in_blocks(node, speeds_of(build.target))
+    )
     windows = windows_of(node) if fits else None
     axis = windows and _axis_of_pairs(node, windows)
     # What a person wrote, such as a filter that copies, may count on exact results.

@@ -15,6 +15,7 @@ from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.passes.matching import same_shape
 from graphopt.passes.save_work.channels import channel_count
+from graphopt.targets import speeds_of
 
 
 @rule("LeakyRelu", since=7, if_faster=True)
@@ -23,7 +24,7 @@ def keep_residuals_in_blocks(node: Node, build: Builder) -> dict[Value, Value] |
     chain = _chain_from(node, build) if _interrupts(node, build) else None
     if chain is None:
         return None
-    blocks, made = Blocks(build.target.speeds), dict[Value, Value]()
+    blocks, made = Blocks(speeds_of(build.target)), dict[Value, Value]()
 
     @cache
     def in_blocks(value: Value) -> Value:
@@ -71,7 +72,7 @@ def _chain_from(first: Node, build: Builder) -> list[Node] | None:
 
 
 def _is_convolution(node: Node, build: Builder) -> bool:
-    return node.op == "Conv" and not node.suspect and runs_in_blocks(node, build.target.speeds)
+    return node.op == "Conv" and not node.suspect and runs_in_blocks(node, speeds_of(build.target))
 
 
 def _is_sum(node: Node, build: Builder) -> bool:
@@ -82,7 +83,7 @@ def _is_sum(node: Node, build: Builder) -> bool:
 
 def _is_activation(node: Node, build: Builder) -> bool:
     """One between a sum's input or result and convolutions, which no convolution does yet."""
-    speeds = build.target.speeds
+    speeds = speeds_of(build.target)
     if node.op != "LeakyRelu" or node.op not in speeds.convolution_activations:
         return False
     x = node.inputs[0]
@@ -93,7 +94,7 @@ def _is_activation(node: Node, build: Builder) -> bool:
 
 
 def _fills_blocks(node: Node, build: Builder) -> bool:
-    image, speeds = node.output, build.target.speeds
+    image, speeds = node.output, speeds_of(build.target)
     if node.suspect or image.dtype != dtypes.FLOAT or image.rank != 4:
         return False
     if any(value.tensor is not None or value.pinned or value.protected for value in node.inputs):

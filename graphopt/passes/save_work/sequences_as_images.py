@@ -17,6 +17,7 @@ from graphopt.passes.save_work.windows import (
     is_padded,
     windows_of,
 )
+from graphopt.targets import speeds_of
 
 _HEIGHT = 2  # the new axis
 _ON_CHANNELS = ("BatchNormalization", "InstanceNormalization", "GlobalAveragePool")
@@ -50,7 +51,7 @@ def convolve_as_image(node: Node, build: Builder) -> dict[Value, Value] | None:
 
 
 def prefers_images(build: Builder) -> bool:
-    ranks = build.target.speeds.blocked_ranks
+    ranks = speeds_of(build.target).blocked_ranks
     return 4 in ranks and 3 not in ranks
 
 
@@ -68,7 +69,7 @@ def with_height(value: Value, build: Builder) -> Value:
 
 
 def _gains(convolution: Node, build: Builder) -> bool:
-    weight, speeds = convolution.inputs[1], build.target.speeds
+    weight, speeds = convolution.inputs[1], speeds_of(build.target)
     if weight.rank != 3 or convolution.inputs[0].rank != 3 or windows_of(convolution) is None:
         return False
     # Few outputs would leave most of a block empty.

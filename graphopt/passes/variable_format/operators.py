@@ -13,6 +13,7 @@ from graphopt.passes.variable_format.copies import root_of
 from graphopt.passes.variable_format.fusions import is_core_of_norm
 from graphopt.passes.variable_format.layouts import layout_of, order, shape_of
 from graphopt.passes.variable_format.sites import Arrangement, NoiseSite, Operator, Rigid
+from graphopt.targets import speeds_of
 
 _FEW_NODES = 16  # a loss that is worth less than starting so many kernels is not counted
 
@@ -29,7 +30,7 @@ class Elementwise(Operator):
         if len(self.node.inputs) < 2 or not facts.has(self.node, Trait.BROADCASTS):
             return 0
         first, *others = (self._sizes(place, arrangement) for place in range(len(self.node.inputs)))
-        speeds = self.target.speeds
+        speeds = speeds_of(self.target)
         overhead = sum(speeds.broadcast_run / broadcast_run(first, other) for other in others)
         transposing = speeds.element_by_operator.get("Transpose", speeds.element)
         is_small = elements(self.node.output) * overhead < _FEW_NODES * speeds.node

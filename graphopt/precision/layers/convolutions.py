@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from enum import Enum
 
 import numpy as np
 
+from graphopt.analysis.time import Estimate
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.tensor import Array
 from graphopt.passes.save_work.upsampled_convolutions import convolve_rows_before_resize
+from graphopt.precision.forms import IN_INTEGERS, INTEGER, ConvolutionForm
+from graphopt.precision.kernels import runs_in_integers
 from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study, Watch
 from graphopt.precision.layers.matrices import pointwise_matrix
-from graphopt.precision.layers.product_forms import INTEGER
 from graphopt.precision.layers.products import Products
 from graphopt.precision.methods.equalization import family_of
 from graphopt.precision.methods.filters import (
@@ -21,16 +22,17 @@ from graphopt.precision.methods.filters import (
     for_storage,
 )
 from graphopt.precision.methods.images import Seen, by_channel, seen_of, watch_of
-from graphopt.precision.methods.ranges import Ranges, calibrated
+from graphopt.precision.methods.ranges import Ranges
 from graphopt.precision.regions.fastest import fastest_region, gain_of, images_in, true_share
 from graphopt.precision.regions.roles import (
     GATES,
     LAYERS,
+    Role,
+    Roles,
     channels_of,
     find_roles,
     has_own_weights,
 )
-from graphopt.precision.regions.times import spread_time
 
 # They cut a layer into parts that are faster in float, but not worth running in integers.
 RULES_FOR_FLOAT_ONLY = (convolve_rows_before_resize.name,)
@@ -39,15 +41,6 @@ _LEAST_STORED = 1024  # weights; for fewer, the nodes that widen them eat much o
 _BROADCAST_OPSET = 7
 _ROUNDINGS_AT_A_GATE = 3  # its input is rounded, and then its result, which counts about twice
 _TINY = 1e-30
-
-
-class ConvolutionForm(Enum):
-    INTEGERS = "static int8"
-    GATED_BY_CHANNEL = "static int8 with a gate by channel"
-    STORED = "8-bit weights"
-
-
-IN_INTEGERS = (ConvolutionForm.INTEGERS, ConvolutionForm.GATED_BY_CHANNEL)
 
 
 class Network:
@@ -76,8 +69,25 @@ class Network:
             family_of(layer.output, region)[0] if form is ConvolutionForm.GATED_BY_CHANNEL else []
         )
         for estimate, share in zip(calibration.workloads, self._shares, strict=True):
-            gain = gain_of(layer, region, estimate) - spread_time(estimate, spread, region)
+            gain = gain_of(layer, region, estimate) - _spread_time(estimate, spread, region)
             yield estimate.of(layer) - gain * share
+
+
+def calibrated(roles: Roles, calibration: Calibration) -> Roles:
+    """Those that the target runs in integers, and whose images all have a known range."""
+    return {
+        node: role
+        for node, role in roles.items()
+        if runs_in_integers(node, calibration.target, calibration.opset)
+        and all(seen_of(image, calibration) is not None for image in images_in({node: role}))
+    }
+
+
+def _spread_time(estimate: Estimate, family: list[Value], region: Roles) -> float:
+    """To gate or to shift these images channel by channel takes one more pass."""
+    users = [(image, region.get(user)) for image in family for user in image.uses]
+    images = (image for image, role in users if role in (*GATES, Role.LINE))
+    return sum(map(estimate.count, images)) * estimate.speeds.integer_images.result
 
 
 class Convolution(Layer):
@@ -141,7 +151,7 @@ class Convolution(Layer):
             return
         (size,) = study.sites[0].sizes.values()
         for offer in study.offers[1:]:
-            if offer.form.method in INTEGER and offer.nanoseconds < study.offers[0].nanoseconds:
+            if offer.form.scheme in INTEGER and offer.nanoseconds < study.offers[0].nanoseconds:
                 errors = (offer.errors[0] * float(size) ** 2 / power,)
                 yield replace(offer, label=f"{offer.label}, as a product", errors=errors)
 
@@ -149,7 +159,7 @@ class Convolution(Layer):
         """Of each channel: from rounding the weights, the input and the result."""
         source, result = self.node.inputs[0], self.node.output
         given, grid = ranges.seen(source), ranges.grid(source)
-        rounded = for_integers(filters, grid.scales, ranges.calibration.target.is_chosen)
+        rounded = for_integers(filters, grid.scales, ranges.calibration.target.pairs_neighbours)
         error = _error(self.node, filters, rounded.widened() / filters.by_input(grid.scales), given)
         noise = filters.sums(np.square(filters.weight), grid.noise(given.pixels))
         error = error + noise / _results_per_window(self.node)

@@ -1,13 +1,13 @@
 """Predicts the error of each form, from samples of a product's input and of its weights."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from graphopt.ir.tensor import Array
-from graphopt.precision.layers.product_forms import BLOCK, GRIDS, Method, ProductForm
-from graphopt.precision.methods.rounding import round_weights
+from graphopt.precision.forms import BLOCK, ProductForm, Scheme
+from graphopt.precision.methods.rounding import Grid, round_weights
 from graphopt.precision.methods.samples import Samples
 from graphopt.precision.methods.smoothing import Preparation
 
@@ -21,7 +21,7 @@ def errors(
     samples: Samples,
     weights: Array,
     preparation: Preparation,
-    methods: Iterable[Method],
+    grids: Mapping[Scheme, Grid],
     has_feedback: bool,
 ) -> Iterator[tuple[ProductForm, float, float]]:
     """Each form, with the mean squared error of a result, and that of a row of the table."""
@@ -31,11 +31,11 @@ def errors(
     met, power = np.square(prepared).mean(1), few.mean(np.square(few.rows))
     gains = 1 if preparation.gains is None else preparation.gains
     missed = {}
-    for method in methods:
-        grid, form = GRIDS[method], ProductForm(method, preparation)
+    for scheme, grid in grids.items():
+        form = ProductForm(scheme, preparation)
         if grid not in missed:
             missed[grid] = np.square(round_weights(prepared, grid).widened() - prepared).mean(1)
-        if method is Method.STATIC:
+        if scheme is Scheme.STATIC:
             form = replace(form, limits=_limits(preparation.data(samples.rows), few))
         of_weights = float(missed[grid] @ power) * (_LEFT_BY_FEEDBACK if has_feedback else 1)
         of_data = float(few.mean(_squared_steps(form, few)[:, None])[0] / 12 * met.sum())
@@ -45,15 +45,15 @@ def errors(
 def _squared_steps(form: ProductForm, samples: Samples) -> Array:
     """For each row, of the grid that it is rounded to. What is clipped counts as if rounded."""
     rows = samples.rows
-    if form.method is Method.STORED:
+    if form.scheme is Scheme.STORED:
         return np.zeros(len(rows), np.float32)
-    if form.method is Method.STATIC:
+    if form.scheme is Scheme.STATIC:
         return _static_steps(rows, *form.limits)
-    if form.method is Method.DYNAMIC:
+    if form.scheme is Scheme.DYNAMIC:
         high = np.maximum(np.maximum.reduceat(rows.max(1), samples.starts), 0)
         low = np.minimum(np.minimum.reduceat(rows.min(1), samples.starts), 0)
         return np.repeat(np.square((high - low) / 255), np.diff([*samples.starts, len(rows)]))
-    blocks = rows.reshape(len(rows), -1, rows.shape[1] if form.method is Method.BY_TOKEN else BLOCK)
+    blocks = rows.reshape(len(rows), -1, rows.shape[1] if form.scheme is Scheme.BY_TOKEN else BLOCK)
     return np.asarray(np.square(np.abs(blocks).max(2) / 127).mean(1))
 
 

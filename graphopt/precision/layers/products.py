@@ -2,29 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from graphopt.analysis.time import Estimate
-from graphopt.ir import forms
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.tensor import Array
+from graphopt.precision.forms import BLOCK, BLOCKS, INTEGER, ProductForm, Scheme
+from graphopt.precision.kernels import Kernel, product_kernel, table_kernel, weight_grid
 from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study, Watch
-from graphopt.precision.layers.matrices import Matrix, find_matrices
+from graphopt.precision.layers.matrices import Matrix, Product, find_matrices
 from graphopt.precision.layers.product_errors import errors
-from graphopt.precision.layers.product_forms import BLOCK, INTEGER, Method, ProductForm
 from graphopt.precision.methods.samples import Samples, some_pixels, some_rows
 from graphopt.precision.methods.smoothing import PLAIN, Preparation, block_for, preparations
-
-BLOCK_KERNEL = "com.microsoft.MatMulNBits"
-INTEGER_KERNEL = "com.microsoft.MatMulIntegerToFloat"
 
 _MOST_COLUMNS = 192  # that are looked at, to predict errors
 # Fewer, as a classifier's head sees, don't show how far new inputs will reach.
 _ROWS_FOR_A_RANGE = 128
-INTEGER_OPSET, SCALES_BY_AXIS_OPSET, INT4_OPSET = 11, 13, 21
-_PASSES_AT_AN_IMAGE = 4
+# How often each goes over its input, to find its range and to round it.
+_PASSES = {Scheme.DYNAMIC: 2, Scheme.BY_TOKEN: 4}
 _TINY = 1e-30
 
 
@@ -48,6 +44,11 @@ class Products(Layer):
         seen = [rows for watch in self.watches() for rows in calibration.seen(watch)]
         return Samples.of(seen, np.linalg.norm(weights, axis=1))
 
+    def kernel(self, scheme: Scheme, calibration: Calibration) -> Kernel | None:
+        if self.lookups:
+            return table_kernel(scheme, calibration.target, calibration.opset, bool(self.products))
+        return product_kernel(scheme, calibration.target, calibration.opset)
+
     def study(self, calibration: Calibration) -> Study:
         floats = sum(4 * self.inputs * matrix.shape[1] for matrix in self.matrices)
         times = tuple(self._float_time(each) for each in calibration.workloads)
@@ -59,25 +60,19 @@ class Products(Layer):
         few = samples.first_sets(128)
         power = float(few.mean(np.square(few.rows @ weights)).mean()) + _TINY
         of_rows = float(np.square(weights).mean()) + _TINY
-        for preparation, wanted in self._choices(calibration, seen, weights):
-            if not (methods := [each for each in wanted if self._loads(each, calibration)]):
-                continue
-            has_feedback = seen is not None and not self.lookups
+        has_feedback = seen is not None and not self.lookups
+        for preparation, wanted in self._choices(calibration.bits, seen, weights):
+            kernels = {each: k for each in wanted if (k := self.kernel(each, calibration))}
+            grids = {each: weight_grid(each, calibration.target) for each in kernels}
             for form, error, row_error in errors(
-                samples, weights, preparation, methods, has_feedback
+                samples, weights, preparation, grids, has_feedback
             ):
-                form = replace(form, is_fused=calibration.target.offers(INTEGER_KERNEL))
-                relative = (error / power,) * bool(self.products) + (row_error / of_rows,) * bool(
-                    self.lookups
-                )
-                is_stored = form.method is Method.STORED or not self.products
-                taken = (
-                    times
-                    if is_stored
-                    else tuple(self._time(form, each) for each in calibration.workloads)
-                )
+                relative = [error / power] if self.products else []
+                relative += [row_error / of_rows] if self.lookups else []
+                is_stored = form.scheme is Scheme.STORED or not self.products
+                taken = times if is_stored else self._times(form, kernels[form.scheme], calibration)
                 size = sum(form.bytes(*matrix.shape) for matrix in self.matrices)
-                offers.append(Offer(form.label, form, taken, size, relative, is_stored))
+                offers.append(Offer(form.label, form, taken, size, tuple(relative), is_stored))
         return Study(offers, self._sites(power if seen else None, of_rows))
 
     def columns(self) -> Array | None:
@@ -94,51 +89,21 @@ class Products(Layer):
         return np.concatenate(parts, 1)
 
     def _choices(
-        self, calibration: Calibration, seen: Samples | None, weights: Array
-    ) -> Iterator[tuple[Preparation, list[Method]]]:
-        blocks = self._block_methods(calibration)
-        yield PLAIN, [Method.STORED, *blocks]
-        if (
-            not self.products
-            or calibration.opset < INTEGER_OPSET
-            or any(not v.rank for v in self.data)
-        ):
+        self, bits: int, seen: Samples | None, weights: Array
+    ) -> Iterator[tuple[Preparation, list[Scheme]]]:
+        blocks = [Scheme.BLOCKS_8] if bits == 8 else list(BLOCKS)
+        blocks = [] if self.inputs % BLOCK else blocks
+        yield PLAIN, [Scheme.STORED, *blocks]
+        if not self.products or any(not value.rank for value in self.data):
             return
         block = block_for(self.inputs, sum(matrix.shape[1] for matrix in self.matrices))
         if seen is not None:
             has_range = len(seen.rows) >= _ROWS_FOR_A_RANGE
-            integers = [each for each in INTEGER if has_range or each is not Method.STATIC]
+            integers = [each for each in INTEGER if has_range or each is not Scheme.STATIC]
             for each in preparations(seen, weights, block):
                 yield each, [*integers, *(blocks if each is not PLAIN else ())]
         elif not self.lookups:  # the input of a language model's head is far from centred
-            yield Preparation(block=block), [Method.BY_TOKEN]
-
-    def _block_methods(self, calibration: Calibration) -> list[Method]:
-        narrow = [Method.BLOCKS_4] * (calibration.bits == 4)
-        if self.inputs % BLOCK or calibration.opset < INTEGER_OPSET:
-            return []
-        if not self.products:
-            return narrow
-        if calibration.target.offers(BLOCK_KERNEL):
-            return [*narrow, Method.BLOCKS_8]
-        return narrow if calibration.opset >= INT4_OPSET and not self.lookups else []
-
-    def _loads(self, method: Method, calibration: Calibration) -> bool:
-        """Whether the target has all that `spelling` writes for this method."""
-        target = calibration.target
-        needs: list[str | forms.Form] = []
-        if method in INTEGER:
-            rounding = "DynamicQuantizeLinear" if method is Method.DYNAMIC else "QuantizeLinear"
-            needs += [rounding, "MatMulInteger"]
-        elif method is Method.STORED:
-            return target.computes_constants or calibration.opset >= SCALES_BY_AXIS_OPSET
-        elif self.lookups:
-            needs += [forms.UNSIGNED_GATHER]
-        elif not target.offers(BLOCK_KERNEL):
-            needs += ["DequantizeLinear", forms.FOUR_BITS]
-        if method is Method.BLOCKS_8:
-            needs += [forms.EIGHT_BIT_BLOCKS]
-        return target.takes(needs, calibration.opset)
+            yield Preparation(block=block), [Scheme.BY_TOKEN]
 
     def _sites(self, power: float | None, of_rows: float) -> list[NoiseSite]:
         results = [product.result for product in self.products] if power else []
@@ -153,17 +118,42 @@ class Products(Layer):
         nodes = (each for p in self.products for each in {p.node, p.result.producer} if each)
         return estimate.of_all(nodes)
 
-    def _time(self, form: ProductForm, estimate: Estimate) -> float:
-        speeds = estimate.speeds
-        time = sum(form.input_time(speeds, estimate.count(value)) for value in self.data)
+    def _times(
+        self, form: ProductForm, kernel: Kernel, calibration: Calibration
+    ) -> tuple[float, ...]:
+        return tuple(self._time(form, kernel, each) for each in calibration.workloads)
+
+    def _time(self, form: ProductForm, kernel: Kernel, estimate: Estimate) -> float:
+        time = sum(_input_time(form, estimate, estimate.count(value)) for value in self.data)
+        bits = form.bits if form.scheme in BLOCKS else 0
         for matrix in self.matrices:
+            (inputs, outputs), nbytes = matrix.shape, form.bytes(*matrix.shape)
             for product in matrix.products:
-                rows = max(estimate.count(product.data) // self.inputs, 1)
-                time += form.product_time(speeds, rows, matrix.shape, product.bias is not None)
-                # Its channels go last and back, and its activation is no longer fused.
-                moved = product.is_of_pixels * rows * sum(matrix.shape)
-                time += moved and moved * _PASSES_AT_AN_IMAGE * speeds.element + 3 * speeds.node
+                rows = max(estimate.count(product.data) // inputs, 1)
+                time += estimate.narrow_product(rows, inputs * outputs, nbytes, bits)
+                time += estimate.passes(_passes_after(form, kernel, product), rows * outputs)
+                if product.is_of_pixels:  # its channels go last and back, and nothing is fused
+                    time += estimate.edge(product.data) + estimate.edge(product.result)
+                    time += estimate.passes(2, rows * (inputs + outputs))
         return time
+
+
+def _input_time(form: ProductForm, estimate: Estimate, count: int) -> float:
+    """To prepare and round so many numbers."""
+    each = form.preparation
+    passes = _PASSES.get(form.scheme, 1) + (each.centre is not None) + (each.gains is not None)
+    mixing = 3 * estimate.speeds.node + count * each.block * estimate.speeds.multiply_add
+    return estimate.passes(passes, count) + (mixing if each.block else 0)
+
+
+def _passes_after(form: ProductForm, kernel: Kernel, product: Product) -> float:
+    """Over the result: to write it, to cast and scale it, to scale its rows, and to add a bias."""
+    is_one_kernel = kernel is Kernel.SCALED_INTEGERS or form.scheme is Scheme.DYNAMIC
+    by_token = form.scheme is Scheme.BY_TOKEN
+    passes = 1 + 2 * (kernel is Kernel.INTEGERS and not is_one_kernel) + by_token
+    if product.bias is None and form.preparation.centre is None:
+        return passes
+    return passes + (0.3 if is_one_kernel and not by_token else 1)
 
 
 def find_layers(model: Model) -> list[Products]:

@@ -20,7 +20,6 @@ from graphopt.precision.regions.roles import (
     bounds_of,
     channels_of,
     line_of,
-    needs_of,
     slope_of,
 )
 
@@ -160,13 +159,3 @@ class Ranges:
         return (
             spread if np.sum(importance) > _WORTH_A_NODE * np.square(spread) @ importance else None
         )
-
-
-def calibrated(roles: Roles, calibration: Calibration) -> Roles:
-    """Those that the target runs in integers, and whose images all have a known range."""
-    return {
-        node: role
-        for node, role in roles.items()
-        if calibration.target.takes(needs_of(node, role), calibration.opset)
-        and all(seen_of(image, calibration) is not None for image in images_in({node: role}))
-    }

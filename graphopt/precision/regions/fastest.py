@@ -7,9 +7,9 @@ from graphopt.analysis.time import Estimate
 from graphopt.ir.graph import Node, Value
 from graphopt.precision.regions.cut import Cut
 from graphopt.precision.regions.roles import Role, Roles, images_of
-from graphopt.precision.regions.times import edge_time, float_time, host_of, integer_time
 
-_LEAST_TRUE_SHARE = 0.01
+_FUSED_ROLES = (Role.CLAMP, Role.HARD_GATE, Role.HARD_SWISH, Role.SUM)
+_LEAST_TRUE_SHARE = 0.01  # so that integers never look as slow as float
 _LEAST_SHARE = 1e-3  # of the network's time: a convolution that takes less is not worth its error
 
 
@@ -21,11 +21,11 @@ def fastest_region(
 ) -> Roles:
     """`allowed` and `required` are convolutions. By default all are allowed."""
     cut = Cut()
-    least = _LEAST_SHARE * sum(float_time(estimate, *each) for each in roles.items())
+    least = _LEAST_SHARE * sum(_in_float(estimate, *each) for each in roles.items())
     for node, role in roles.items():
-        gain = float_time(estimate, node, role) - integer_time(estimate, node, role)
-        if host := host_of(node, role):
-            cut.require(host, node, estimate.of(node) - float_time(estimate, node, role))
+        gain = _gain(estimate, node, role)
+        if host := _host_of(node, role):
+            cut.require(host, node, estimate.of(node) - _in_float(estimate, node, role))
         if role is not Role.CONVOLUTION:
             cut.prefer(node, gain - least * (role in (Role.SUM, Role.PRODUCT, Role.CURVE)))
         elif node in required:
@@ -34,12 +34,30 @@ def fastest_region(
             is_allowed = (allowed is None or node in allowed) and estimate.of(node) > least
             cut.prefer(node, gain if is_allowed else -math.inf)
     for image in images_in(roles):
-        cut.bind([n if n in roles else None for n in ends_of(image)], edge_time(estimate, image))
+        cut.bind([n if n in roles else None for n in ends_of(image)], estimate.edge(image))
     # Only after a convolution are the channels last, and a MaxPool of integers is slow otherwise.
     for node in (node for node in roles if node.op == "MaxPool"):
         cut.require(node, _convolution_before(node, roles))
     inside = cut.inside()
     return {node: role for node, role in roles.items() if node in inside}
+
+
+def _gain(estimate: Estimate, node: Node, role: Role) -> float:
+    """A line or a clamp mostly vanishes into the scale and the zero point."""
+    in_integers = 0 if role in (Role.LINE, Role.CLAMP) else estimate.in_integers(node)
+    return _in_float(estimate, node, role) - in_integers
+
+
+def _in_float(estimate: Estimate, node: Node, role: Role) -> float:
+    return estimate.of(node) * (estimate.speeds.fused_share if _host_of(node, role) else 1)
+
+
+def _host_of(node: Node, role: Role) -> Node | None:
+    """The convolution that, in float, applies this activation or Add on the way out."""
+    gates = (value.made_by("HardSigmoid") for value in node.inputs)
+    is_swish = role is Role.PRODUCT and any(g and g.inputs[0] in node.inputs for g in gates)
+    hosts = (value.made_by("Conv") for value in node.inputs)
+    return next(filter(None, hosts), None) if is_swish or role in _FUSED_ROLES else None
 
 
 def _convolution_before(node: Node | None, roles: Roles) -> Node | None:
@@ -50,21 +68,18 @@ def _convolution_before(node: Node | None, roles: Roles) -> Node | None:
 
 def gain_of(convolution: Node, region: Roles, estimate: Estimate) -> float:
     """The time that is lost if it alone leaves the region."""
-    gain = float_time(estimate, convolution, Role.CONVOLUTION)
-    gain -= integer_time(estimate, convolution, Role.CONVOLUTION)
+    gain = _gain(estimate, convolution, Role.CONVOLUTION)
     for image in (convolution.inputs[0], convolution.output):
         others = [node in region for node in ends_of(image) if node is not convolution]
-        gain += (any(others) - (not all(others))) * edge_time(estimate, image)
+        gain += (any(others) - (not all(others))) * estimate.edge(image)
     return gain
 
 
 def true_share(region: Roles, estimate: Estimate) -> float:
     """What the whole region gains, over the sum of `gain_of`, which counts inner edges too."""
-    whole = sum(
-        float_time(estimate, *each) - integer_time(estimate, *each) for each in region.items()
-    )
+    whole = sum(_gain(estimate, *each) for each in region.items())
     edges = (image for image in images_in(region) if not all(n in region for n in ends_of(image)))
-    whole -= sum(edge_time(estimate, image) for image in edges)
+    whole -= sum(map(estimate.edge, edges))
     layers = (node for node, role in region.items() if role is Role.CONVOLUTION)
     parts = sum(gain_of(node, region, estimate) for node in layers)
     return min(max(whole / max(parts, 1), _LEAST_TRUE_SHARE), 1)

@@ -6,7 +6,7 @@ from enum import Enum, auto
 import numpy as np
 
 from graphopt.analysis import resizes
-from graphopt.ir import dtypes, facts, forms
+from graphopt.ir import dtypes, facts
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.passes.affine import as_affine
 from graphopt.passes.save_work.windows import Window, windows_of
@@ -70,18 +70,6 @@ def images_of(node: Node, role: Role) -> list[Value]:
     if role in (Role.SUM, Role.PRODUCT, Role.CONCAT, Role.LINE):
         return [value for value in node.inputs if value.tensor is None]
     return node.inputs[:1]
-
-
-def needs_of(node: Node, role: Role) -> list[str | forms.Form]:
-    """What a runtime must have to run it in integers, where there is no other spelling."""
-    needs: list[str | forms.Form] = ["QuantizeLinear", "DequantizeLinear", "QLinearConv"]
-    if role is Role.REPETITION:
-        needs += [forms.INNER_TILE, forms.OPEN_ARGUMENT]
-    elif node.op == "ConvTranspose":
-        needs += [forms.OPEN_ARGUMENT]
-    elif node.op == "Slice":
-        needs += [forms.OF_BYTES]
-    return needs
 
 
 def channels_of(image: Value) -> int:

@@ -11,12 +11,12 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array
+from graphopt.precision.forms import IN_INTEGERS, ConvolutionForm, ProductForm
 from graphopt.precision.layer import Calibration
-from graphopt.precision.layers.convolutions import IN_INTEGERS, Convolution, ConvolutionForm
-from graphopt.precision.layers.product_forms import ProductForm
+from graphopt.precision.layers.convolutions import Convolution, calibrated
 from graphopt.precision.methods.filters import Filters, corrected_bias, for_storage
 from graphopt.precision.methods.images import seen_of
-from graphopt.precision.methods.ranges import Ranges, calibrated
+from graphopt.precision.methods.ranges import Ranges
 from graphopt.precision.regions.fastest import fastest_region
 from graphopt.precision.regions.roles import LAYERS, find_roles, images_of
 from graphopt.precision.spellings.levels import Spelling

@@ -7,12 +7,14 @@ import numpy as np
 
 from graphopt.ir.proto import TensorProto
 from graphopt.ir.tensor import Array, Tensor
+from graphopt.precision.forms import BLOCK, BLOCKS, ProductForm
+from graphopt.precision.kernels import Kernel, weight_grid
 from graphopt.precision.layer import Calibration
 from graphopt.precision.layers.matrices import Matrix
-from graphopt.precision.layers.product_forms import BLOCK, BLOCKS, GRIDS, ProductForm
-from graphopt.precision.layers.products import BLOCK_KERNEL, Products
+from graphopt.precision.layers.products import Products
 from graphopt.precision.methods.rounding import Rounded, error_feedback, round_weights
 from graphopt.precision.methods.smoothing import bias_shift
+from graphopt.precision.store import Store
 
 _CHUNK = 1 << 21  # weights that are rounded at a time
 
@@ -26,18 +28,17 @@ class Stored(NamedTuple):
 def stored_weights(
     layer: Products, index: int, form: ProductForm, calibration: Calibration
 ) -> list[Stored]:
-    key = layer.operator, index, GRIDS[form.method], form.preparation
+    key = layer.operator, index, weight_grid(form.scheme, calibration.target), form.preparation
     return calibration.store.once(key, lambda: list(_rounded(layer, form, calibration)))
-
-
-def is_packed_by_output(matrix: Matrix, calibration: Calibration) -> bool:
-    """Whether its blocks are stored as bytes, [outputs, blocks, bytes], and not as int4."""
-    return bool(matrix.lookups) or calibration.target.offers(BLOCK_KERNEL)
 
 
 def _rounded(layer: Products, form: ProductForm, calibration: Calibration) -> Iterator[Stored]:
     preparation, columns = form.preparation, layer.columns()
     samples = None if columns is None else layer.samples(calibration, columns)
+    kernel, grid = (
+        layer.kernel(form.scheme, calibration),
+        weight_grid(form.scheme, calibration.target),
+    )
     feedback = None
     # What suits a product makes the rows of a tied table worse.
     if samples is not None and not layer.lookups:
@@ -47,19 +48,21 @@ def _rounded(layer: Products, form: ProductForm, calibration: Calibration) -> It
         numbers, step = matrix.numbers(), max(_CHUNK // layer.inputs, 1024)
         parts, shifts = [], []
         for chunk in (numbers[:, at : at + step] for at in range(0, numbers.shape[1], step)):
-            parts.append(round_weights(preparation.weights(chunk), GRIDS[form.method], feedback))
+            parts.append(round_weights(preparation.weights(chunk), grid, feedback))
             shifts.append(bias_shift(preparation, mean, chunk, parts[-1].widened()))
         whole = Rounded(*(np.concatenate(each, 1) for each in zip(*parts, strict=True)))
-        yield Stored(*_tensors(whole, matrix, form, calibration), np.concatenate(shifts))
+        yield Stored(
+            *_tensors(whole, matrix, form, kernel, calibration.store), np.concatenate(shifts)
+        )
 
 
 def _tensors(
-    rounded: Rounded, matrix: Matrix, form: ProductForm, calibration: Calibration
+    rounded: Rounded, matrix: Matrix, form: ProductForm, kernel: Kernel | None, store: Store
 ) -> tuple[Tensor, Tensor]:
-    (levels, scales), tensor = rounded, calibration.store.tensor
-    if form.method not in BLOCKS:
+    (levels, scales), tensor = rounded, store.tensor
+    if form.scheme not in BLOCKS:
         return tensor(levels.T if matrix.lookups else levels), tensor(scales[0])
-    if not is_packed_by_output(matrix, calibration):
+    if kernel is Kernel.DEQUANTIZE:
         packed = _nibbles(levels.reshape(-1).view(np.uint8) & 15)
         return tensor(packed, TensorProto.INT4, levels.shape), tensor(scales)
     unsigned = (levels.T.astype(np.int16) + 2 ** (form.bits - 1)).astype(np.uint8)

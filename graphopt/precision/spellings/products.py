@@ -9,12 +9,13 @@ from graphopt.ir import dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
+from graphopt.precision.forms import BLOCK, BLOCKS, INTEGER, ProductForm, Scheme
+from graphopt.precision.kernels import Kernel
 from graphopt.precision.layer import Calibration
 from graphopt.precision.layers.matrices import Matrix, Product
-from graphopt.precision.layers.product_forms import BLOCK, BLOCKS, INTEGER, Method, ProductForm
-from graphopt.precision.layers.products import BLOCK_KERNEL, INTEGER_KERNEL, Products
+from graphopt.precision.layers.products import Products
 from graphopt.precision.methods.smoothing import Preparation, hadamard
-from graphopt.precision.spellings.matrices import Stored, is_packed_by_output, stored_weights
+from graphopt.precision.spellings.matrices import Stored, stored_weights
 
 _ROUNDS_INPUT_TO_INT8 = 4  # an `accuracy_level`
 _SMALLEST_RANGE = np.float32(1e-20)
@@ -36,13 +37,15 @@ def write_products(
         if form is None:
             continue
         stored = stored_weights(layer, index, form, calibration)
+        kernel = layer.kernel(form.scheme, calibration)
+        assert kernel is not None
         first = layer.products[0].node if layer.products else layer.lookups[0]
         with rewriter.edit(
             "quantize_product" if layer.products else "quantize_table", first
         ) as build:
             inputs: dict[object, _Input] = {}
             for matrix, tensors in zip(layer.matrices, stored, strict=True):
-                weights = _Weights(build, matrix, tensors, form, calibration)
+                weights = _Weights(build, matrix, tensors, form, kernel)
                 for product in matrix.products:
                     _move_to(build, product.node)
                     key = product.data, product.node.graph
@@ -55,11 +58,6 @@ def write_products(
                     rewriter.replace(node.output, weights.rows(node.inputs[1]))
         for domain in sorted({node.domain for node in build.nodes} - {""}):
             rewriter.add_import(domain)
-
-
-def _own_operator(build: Builder, op: str, *inputs: object, **attrs: int) -> Value:
-    domain, _, op_type = op.rpartition(".")
-    return build.node(op_type, inputs, attrs, domain=domain).output
 
 
 def _move_to(build: Builder, node: Node) -> None:
@@ -80,15 +78,15 @@ def _input(build: Builder, x: Value, form: ProductForm, width: int) -> _Input:
     each, last = form.preparation, (x.rank or 1) - 1
     x = x if each.centre is None else build.Sub(x, each.centre)
     x = _mixed(build, x if each.gains is None else build.Mul(x, each.gains), each, last, width)
-    if form.method is Method.DYNAMIC:
+    if form.scheme is Scheme.DYNAMIC:
         data, scale, zero = build.node("DynamicQuantizeLinear", [x], outputs=3).outputs
         return _Input(data, zero, scale)
-    if form.method is Method.STATIC:
+    if form.scheme is Scheme.STATIC:
         low, high = form.limits
         step = (high - low) / 255
         zero = build.constant(round(-low / step), dtypes.UINT8)
         return _Input(build.QuantizeLinear(x, np.float32(step), zero), zero, step)
-    if form.method is Method.BY_TOKEN:
+    if form.scheme is Scheme.BY_TOKEN:
         ranges = build.Max(build.ReduceMax(build.Abs(x), axes=[last]), _SMALLEST_RANGE)
         zero = build.constant(128, dtypes.UINT8)
         data = build.QuantizeLinear(build.Div(x, ranges), np.float32(1 / 127), zero)
@@ -108,18 +106,13 @@ class _Weights:
     """They stay in the graph that held the floats, so that branches still share them."""
 
     def __init__(
-        self,
-        build: Builder,
-        matrix: Matrix,
-        stored: Stored,
-        form: ProductForm,
-        calibration: Calibration,
+        self, build: Builder, matrix: Matrix, stored: Stored, form: ProductForm, kernel: Kernel
     ) -> None:
         self.build, self.matrix, self.stored, self.form = build, matrix, stored, form
         build.graph, name = matrix.weight.graph, matrix.weight.name
         self.levels = build.constant(stored.levels, name=f"{name}.levels")
         self.scales = build.constant(stored.scales, name=f"{name}.scales")
-        self.is_packed = form.method in BLOCKS and is_packed_by_output(matrix, calibration)
+        self.kernel, self.is_packed = kernel, kernel is Kernel.BLOCKS
         self.operand = self.levels
         if matrix.products and not self.is_packed:
             self.operand = self._operand()
@@ -127,12 +120,12 @@ class _Weights:
     def _operand(self) -> Value:
         """The runtime does these steps once, as it loads the model."""
         build = self.build
-        if self.form.method in BLOCKS:
+        if self.form.scheme in BLOCKS:
             return build.DequantizeLinear(self.levels, self.scales, axis=0, block_size=BLOCK)
         levels = build.Transpose(self.levels, perm=[1, 0]) if self.matrix.lookups else self.levels
-        if self.form.method in INTEGER:
+        if self.form.scheme in INTEGER:
             return levels
-        if not build.target.computes_constants:  # a Cast would be folded back into floats
+        if self.kernel is Kernel.DEQUANTIZE:
             zeros = np.zeros(self.matrix.shape[1], np.int8)
             return build.DequantizeLinear(levels, self.scales, zeros, axis=1)
         return build.Mul(build.Cast(levels, to=dtypes.FLOAT), self.scales)
@@ -143,25 +136,25 @@ class _Weights:
             inputs, outputs = self.matrix.shape
             attrs = {"K": inputs, "N": outputs, "bits": self.form.bits, "block_size": BLOCK}
             attrs["accuracy_level"] = _ROUNDS_INPUT_TO_INT8
-            result = _own_operator(
-                build, BLOCK_KERNEL, given.data, self.levels, self.scales, **attrs
-            )
-        elif self.form.method in INTEGER and self.form.is_fused:
+            result = self._own_operator(given.data, self.levels, self.scales, **attrs)
+        elif self.kernel is Kernel.SCALED_INTEGERS:
             scale = given.scale if isinstance(given.scale, Value) else np.float32(given.scale)
             operands = given.data, self.operand, scale, self.scales, given.zero, None
             if given.row_scales is None:
-                result, bias = _own_operator(build, INTEGER_KERNEL, *operands, bias), None
+                result, bias = self._own_operator(*operands, bias), None
             else:
-                result = build.Mul(
-                    _own_operator(build, INTEGER_KERNEL, *operands), given.row_scales
-                )
-        elif self.form.method in INTEGER:
+                result = build.Mul(self._own_operator(*operands), given.row_scales)
+        elif self.kernel is Kernel.INTEGERS:
             result = self._integer_product(given)
         else:
             result = build.MatMul(given.data, self.operand)
         for addend in (bias, product.addend):
             result = result if addend is None else build.Add(result, addend)
         return result
+
+    def _own_operator(self, *inputs: object, **attrs: int) -> Value:
+        domain, _, op_type = self.kernel.value.rpartition(".")
+        return self.build.node(op_type, inputs, attrs, domain=domain).output
 
     def _integer_product(self, given: _Input) -> Value:
         build = self.build

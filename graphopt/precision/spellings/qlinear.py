@@ -23,7 +23,7 @@ def convolution(spell: Spelling, node: Node, x: Levels) -> Results:
     if node.op == "ConvTranspose":
         filters, spread = filters.by_tap(), np.tile(spread, filters.weight.shape[3])
         shape, attrs = (*filters.weight.shape[1:], 1), {}
-    rounded = for_integers(filters, x.grid.scales, build.target.is_chosen)
+    rounded = for_integers(filters, x.grid.scales, build.target.pairs_neighbours)
     widened = rounded.widened() / filters.by_input(x.grid.scales)
     step, zero = x.grid.parameters
     bias = corrected_bias(filters, widened, spell.ranges.seen(source))

@@ -4,15 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+_ON_BYTES = {
+    0.1: "HardSigmoid GlobalAveragePool Concat MaxPool",  # the last for each tap
+    0.2: "Add Sum Slice Split Resize",
+    0.39: "Mul",
+    0.49: "HardSwish",
+    0.55: "Sigmoid LeakyRelu",  # which are looked up in a table
+}
+_BY_OPERATOR = {op: time for time, ops in _ON_BYTES.items() for op in ops.split()}
+
 
 class IntegerImages(NamedTuple):
     """For images of uint8, which run with their channels last. Each is for one element."""
 
     edge: float = 1  # from float or back to it, with the change of layout
-    move: float = 0.1
-    add: float = 0.2
-    multiply: float = 0.39
-    look_up: float = 0.55
+    by_operator: Mapping[str, float] = _BY_OPERATOR
     block: int = 16  # output channels that a convolution computes together
     multiply_add: float = 0.0115
     depthwise_multiply_add: float = 0.055

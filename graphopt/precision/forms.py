@@ -1,0 +1,49 @@
+"""The forms that a layer can take: how its numbers are rounded, however a target spells that."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from graphopt.precision.methods.smoothing import PLAIN, Preparation
+
+BLOCK = 32
+
+
+class Scheme(Enum):
+    STATIC = "static int8"
+    DYNAMIC = "dynamic int8"
+    BY_TOKEN = "int8 by token"
+    BLOCKS_4 = "4-bit blocks"
+    BLOCKS_8 = "8-bit blocks"
+    STORED = "8-bit weights"  # which the runtime widens as it loads them
+
+
+INTEGER = (Scheme.STATIC, Scheme.DYNAMIC, Scheme.BY_TOKEN)
+BLOCKS = (Scheme.BLOCKS_4, Scheme.BLOCKS_8)
+
+
+@dataclass(frozen=True)
+class ProductForm:
+    scheme: Scheme
+    preparation: Preparation = PLAIN
+    limits: tuple[float, float] = (0, 0)  # of the input, for the static scheme
+
+    @property
+    def bits(self) -> int:
+        return 4 if self.scheme is Scheme.BLOCKS_4 else 8
+
+    @property
+    def label(self) -> str:
+        return self.scheme.value + self.preparation.label
+
+    def bytes(self, inputs: int, outputs: int) -> int:
+        scales = inputs // BLOCK if self.scheme in BLOCKS else 1
+        return outputs * (inputs * self.bits // 8 + 4 * scales)
+
+
+class ConvolutionForm(Enum):
+    INTEGERS = "static int8"
+    GATED_BY_CHANNEL = "static int8 with a gate by channel"
+    STORED = "8-bit weights"
+
+
+IN_INTEGERS = (ConvolutionForm.INTEGERS, ConvolutionForm.GATED_BY_CHANNEL)

@@ -1,0 +1,70 @@
+"""Asks a target what it runs a form with. `spellings` writes each answer."""
+
+from enum import Enum
+
+from graphopt.ir import forms
+from graphopt.ir.graph import Node
+from graphopt.ir.target import Target
+from graphopt.precision.forms import BLOCK, INTEGER, Scheme
+from graphopt.precision.methods.rounding import EIGHT_BITS, UNSATURATED, UNSATURATED_PAIRS, Grid
+
+INTEGER_OPSET, SCALES_BY_AXIS_OPSET, INT4_OPSET = 11, 13, 21
+
+
+class Kernel(Enum):
+    INTEGERS = "MatMulInteger"
+    SCALED_INTEGERS = "com.microsoft.MatMulIntegerToFloat"
+    BLOCKS = "com.microsoft.MatMulNBits"
+    # These two widen the weights of a product in float.
+    CAST = "Cast"
+    DEQUANTIZE = "DequantizeLinear"
+
+
+def product_kernel(scheme: Scheme, target: Target, opset: int) -> Kernel | None:
+    """None if the target can't run the scheme."""
+    if scheme is Scheme.STORED:
+        if target.computes_constants:  # if not, a Cast would be folded back into floats
+            return Kernel.CAST
+        return Kernel.DEQUANTIZE if opset >= SCALES_BY_AXIS_OPSET else None
+    if opset < INTEGER_OPSET:
+        return None
+    if scheme in INTEGER:
+        rounding = "DynamicQuantizeLinear" if scheme is Scheme.DYNAMIC else "QuantizeLinear"
+        if not target.takes([rounding, "MatMulInteger"], opset):
+            return None
+        scales = target.offers(Kernel.SCALED_INTEGERS.value)
+        return Kernel.SCALED_INTEGERS if scales else Kernel.INTEGERS
+    if target.offers(Kernel.BLOCKS.value):
+        is_known = scheme is Scheme.BLOCKS_4 or target.takes([forms.EIGHT_BIT_BLOCKS], opset)
+        return Kernel.BLOCKS if is_known else None
+    has_int4 = opset >= INT4_OPSET and target.takes(["DequantizeLinear", forms.FOUR_BITS], opset)
+    return Kernel.DEQUANTIZE if scheme is Scheme.BLOCKS_4 and has_int4 else None
+
+
+def table_kernel(scheme: Scheme, target: Target, opset: int, is_tied: bool) -> Kernel | None:
+    """A table's blocks are read from bytes, which only MatMulNBits can share with it."""
+    kernel = product_kernel(scheme, target, opset)
+    if scheme is Scheme.STORED or scheme in INTEGER:
+        return kernel
+    fits = kernel is Kernel.BLOCKS if is_tied else scheme is Scheme.BLOCKS_4
+    can_read = opset >= INTEGER_OPSET and target.takes([forms.UNSIGNED_GATHER], opset)
+    return Kernel.BLOCKS if fits and can_read else None
+
+
+def weight_grid(scheme: Scheme, target: Target) -> Grid:
+    if scheme in INTEGER:
+        return UNSATURATED_PAIRS if target.pairs_neighbours else UNSATURATED
+    if scheme is Scheme.BLOCKS_4:
+        return Grid(-8, 7, BLOCK, (1, 0.93, 0.86))
+    return EIGHT_BITS if scheme is Scheme.STORED else EIGHT_BITS._replace(block=BLOCK)
+
+
+def runs_in_integers(node: Node, target: Target, opset: int) -> bool:
+    """Whether the target has all that this node of a region is written with."""
+    needs: list[str | forms.Form] = ["QuantizeLinear", "DequantizeLinear", "QLinearConv"]
+    more = {
+        "Resize": [forms.INNER_TILE, forms.OPEN_ARGUMENT],
+        "ConvTranspose": [forms.OPEN_ARGUMENT],
+        "Slice": [forms.OF_BYTES],
+    }
+    return target.takes([*needs, *more.get(node.op, ())], opset)
