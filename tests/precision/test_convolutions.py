@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,26 +9,17 @@ import onnxruntime as ort
 import pytest
 
 import graphopt
-from graphopt.analysis.time import Estimate
 from graphopt.ir.to_proto import model_to_proto
-from graphopt.options import Options
 from graphopt.precision.forms import ConvolutionForm
 from graphopt.precision.kinds import CONVOLUTIONS
-from graphopt.precision.layer import Calibration
 from graphopt.precision.methods.filters import Filters, for_integers
 from graphopt.precision.regions.cut import Cut
-from graphopt.precision.store import Store
-from graphopt.targets import speeds_of, target_for
 from graphopt.targets.opencv import OPENCV
 from graphopt.targets.speeds import IntegerImages
 from tests.harness import loaded, ops, run, sketch
+from tests.precision.calibrating import calibrated, normal
 
 SAME = "pads=[1,1,1,1]"
-STAY_IN_INTEGERS = IntegerImages(edge=1e6)
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
 def weights(uneven=False):
@@ -54,24 +44,6 @@ def network(body, opset=18, uneven=False, outputs="y"):
 
 def images(count, first=0, shape=(1, 16, 12, 14)):
     return [{"x": normal(*shape, seed=seed)} for seed in range(first, first + count)]
-
-
-def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS, target="onnxruntime"):
-    target = target_for(Options(target=target))
-    rewriter, _ = loaded(model, target=target)
-    rewriter.keep_loadable_in([target])
-    layers, store = CONVOLUTIONS.find(rewriter.model), Store(folder)
-    watches = dict.fromkeys(watch for layer in layers for watch in layer.watches())
-    probe = onnx.ModelProto.FromString(model.SerializeToString())
-    for name in {watch.name for watch in watches} - {value.name for value in model.graph.output}:
-        probe.graph.output.add(name=name)
-    for values in (run(probe, feeds) for feeds in sets):
-        for watch in watches:
-            store.note(
-                watch, watch.digest(values[watch.name], 1 / len(sets), np.random.default_rng(0))
-            )
-    estimate = Estimate(replace(speeds_of(target), integer_images=rates), {})
-    return rewriter, layers, Calibration(8, rewriter.model.opset, target, [estimate], store)
 
 
 def in_forms(model, folder, *forms, sets=None, target="onnxruntime"):
