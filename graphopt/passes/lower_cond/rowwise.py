@@ -5,14 +5,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from graphopt.analysis.rows import follow_rows
 from graphopt.errors import GraphoptError
 from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.target import Target
 from graphopt.passes.lower_cond.branches import Lifter, branches, substitute
-from graphopt.passes.lower_cond.row_independence import keeps_rows_apart
 from graphopt.passes.lower_cond.speculation import cannot_fail, obstacle
 
 _SCATTER_OPSET = 11
@@ -31,10 +30,10 @@ def lower_all(rewriter: Rewriter, plainly: bool) -> None:
             side.sort()
         if plainly:
             _scatter_rows(node, lifter, "lower_rowwise", unguarded=())
-        elif _suits_where(node, rewriter.target) and rewriter.allows("rowwise_to_where", node):
+        elif _suits_where(node, rewriter) and rewriter.allows("rowwise_to_where", node):
             _select_rows(node, lifter)
         elif rewriter.allows("rowwise_to_scatter", node):
-            unguarded = [side for side in branches(node) if _takes_no_rows(side, rewriter.target)]
+            unguarded = [side for side in branches(node) if _takes_no_rows(side, rewriter)]
             _scatter_rows(node, lifter, "rowwise_to_scatter", unguarded)
     rewriter.refresh()
 
@@ -49,9 +48,9 @@ def _require_lowerable(node: Node, opset: int) -> None:
         raise GraphoptError(f"{subject} has an output of unknown type")
 
 
-def _suits_where(node: Node, target: Target) -> bool:
-    then, otherwise = branches(node)
-    if any(obstacle(side, target) or not keeps_rows_apart(side) for side in (then, otherwise)):
+def _suits_where(node: Node, rewriter: Rewriter) -> bool:
+    target, (then, otherwise) = rewriter.target, branches(node)
+    if any(obstacle(side, target) or _mixes_rows(side, rewriter) for side in (then, otherwise)):
         return False
     return all(
         target.has_kernel("Where", a.dtype) and (a.shape or ())[1:] == (b.shape or ())[1:]
@@ -59,9 +58,16 @@ def _suits_where(node: Node, target: Target) -> bool:
     )
 
 
-def _takes_no_rows(side: Graph, target: Target) -> bool:
+def _takes_no_rows(side: Graph, rewriter: Rewriter) -> bool:
     """Whether running it on no rows is harmless, so that it needs no If around it."""
-    return all(cannot_fail(node, target) for node in side.nodes) and keeps_rows_apart(side)
+    is_safe = all(cannot_fail(node, rewriter.target) for node in side.nodes)
+    return is_safe and not _mixes_rows(side, rewriter)
+
+
+def _mixes_rows(side: Graph, rewriter: Rewriter) -> bool:
+    starts = {value: 0 for value in side.inputs if value.shape}
+    axes = follow_rows(side, starts, rewriter.model.opset)
+    return not starts or any(axes.get(value) != 0 for value in (*side.inputs, *side.outputs))
 
 
 def _select_rows(node: Node, lifter: Lifter) -> None:

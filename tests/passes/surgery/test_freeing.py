@@ -68,6 +68,8 @@ def test_a_reshape_gets_an_open_batch():
          """s = Unsqueeze(x, [0]) a, h = RNN<hidden_size = 4>(X, W, R, "", "", s)
          y = Squeeze(h, [0])""",
          {"X": (3, 1, 6), "W": (1, 4, 6), "R": (1, 4, 4)}),
+        ("float[1,2,4,4] x", "y = LpPool<kernel_shape = [2, 2]>(x)", {}),
+        ("float[1,6] x", "c = CastLike(C, x) y = Add(x, c)", {"C": (6,)}),
         ("int64[1,3] x", "a = Gather(E, x) y = ReduceMean<keepdims = 0>(a, [1])", {"E": (2, 4)}),
         (
             "float[1,3,6] x",

@@ -9,8 +9,8 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.passes.simplify.folding import fold_constant
 from graphopt.passes.simplify.functions import inline_functions
 from graphopt.passes.surgery.freeing.batch import Batch, Prevented
+from graphopt.passes.surgery.freeing.following import follow
 from graphopt.passes.surgery.freeing.lengths import require_no_fixed_length
-from graphopt.passes.surgery.freeing.operators import follow
 from graphopt.passes.surgery.pins import declaration
 
 

@@ -119,18 +119,12 @@ def _mend_target(node: Node, batch: Batch, place: Place, axis: int) -> None:
             batch.set_input(node, 1, with_entries(build, target, len(shape), entries))
 
 
-def slice_(node: Node, batch: Batch, place: Place) -> Place:
-    """A cut that takes the whole of the fixed batch is to take the whole of any."""
-    shape, cuts = shape_of(node.inputs[0]), slice_arguments(node)
-    if cuts is None:
-        count = (dims.static(node.inputs[1].shape) or [len(shape)])[0] if node.input(1) else 0
-        axes = facts.ints(node, "axes", tuple(range(count)))
-        if not axes or place.axis in [axis % len(shape) for axis in axes]:
-            raise Prevented(node)
-        return place
+def take_whole_batch(node: Node, batch: Batch, place: Place) -> bool:
+    """A Slice that takes all of the fixed batch is to take all of any. False if it cuts no rows."""
+    shape, cuts = shape_of(node.inputs[0]), slice_arguments(node) or ()
     own = [cut for cut in cuts if cut[0] % len(shape) == place.axis]
     if not own:
-        return place
+        return False
     if shape_of(node.output)[place.axis] != shape[place.axis] or own[0][3] < 0:
         raise Prevented(node)
     whole = [(cut[0], 0, _TO_THE_END, 1) if cut in own else cut for cut in cuts]
@@ -140,41 +134,29 @@ def slice_(node: Node, batch: Batch, place: Place) -> Place:
         new = build.like(node, starts=starts, ends=ends, axes=axes, steps=stepped).output
         batch.rewriter.replace(node.output, new)
     batch.places[new] = place
-    return place
+    return True
 
 
-def expand(node: Node, batch: Batch, place: Place) -> Place:
-    source, shape = shape_of(node.inputs[0]), shape_of(node.output)
-    from_end, (length,) = len(source) - place.axis, shape_of(node.inputs[1], node)
-    if shape[-from_end] != source[place.axis] or not isinstance(length, int):
-        raise Prevented(node)
+def mend_expand(node: Node, batch: Batch, place: Place) -> None:
+    source = shape_of(node.inputs[0])
+    from_end, (length,) = len(source) - place.axis, shape_of(node.inputs[1])
+    if not isinstance(length, int):
+        raise Prevented(node, _FIXED)
     if length >= from_end and source[place.axis] != 1:
         with batch.rewriter.edit("free_batch", node) as build:
             target = with_entries(build, node.inputs[1], length, {length - from_end: 1})
             batch.set_input(node, 1, target)
-    return place._replace(axis=len(shape) - from_end)
 
 
-def resize(node: Node, batch: Batch, place: Place) -> Place:
+def mend_resize(node: Node, batch: Batch, place: Place) -> None:
     data, sizes = node.inputs[0], node.input(3)
     rank = len(shape_of(data))
     axes = [axis % rank for axis in facts.ints(node, "axes") or range(rank)]
-    if place.axis not in axes:
-        return place
-    index = axes.index(place.axis)
-    if sizes is None:
-        scales = node.attrs.get("scales") or node.inputs[-1].array
-        is_kept = shape_of(node.output)[place.axis] == shape_of(data)[place.axis]
-        if not is_kept or (scales is not None and scales[index] != 1):
-            raise Prevented(node)
-        return place
-    keeps_ratio = node.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
-    if keeps_ratio or shape_of(node.output)[place.axis] != shape_of(data)[place.axis]:
-        raise Prevented(node)
-    with batch.rewriter.edit("free_batch", node) as build:
-        own = build.Gather(build.Shape(data), build.ints([place.axis]))
-        batch.set_input(node, 3, with_entries(build, sizes, len(axes), {index: own}))
-    return place
+    if sizes is not None and place.axis in axes:
+        with batch.rewriter.edit("free_batch", node) as build:
+            own = build.Gather(build.Shape(data), build.ints([place.axis]))
+            target = with_entries(build, sizes, len(axes), {axes.index(place.axis): own})
+            batch.set_input(node, 3, target)
 
 
 def measure(node: Node, batch: Batch, place: Place) -> Value:
