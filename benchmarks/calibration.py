@@ -15,7 +15,7 @@ from graphopt.analysis.channel_blocks import Blocks
 from graphopt.analysis.contest_time import in_layout, reorders
 from graphopt.analysis.time import Estimate
 from graphopt.ir.rewriter import Rewriter
-from graphopt.measure.worker import Child
+from graphopt.measure.worker import Worker
 from graphopt.runtimes import Openable, OrtSession
 from graphopt.sources import read_model
 from graphopt.targets import speeds_of
@@ -38,12 +38,10 @@ ROWS = {
 
 def estimated(path, feeds):
     """Milliseconds by operator, for the sizes that these inputs give."""
-    model, speeds, child = read_model(path), speeds_of(ONNXRUNTIME), Child()
+    model, speeds = read_model(path), speeds_of(ONNXRUNTIME)
     Rewriter(model).refresh()
-    try:
-        estimate = Estimate(speeds, take_sample(model, feeds, child).sizes(model))
-    finally:
-        child.stop()
+    with Worker() as worker:
+        estimate = Estimate(speeds, take_sample(model, feeds, worker).sizes(model))
     blocks, nodes = Blocks(speeds), model.graph.nodes
     times = Counter(reorders=reorders(estimate, blocks, nodes) / 1e6)
     for node in nodes:

@@ -17,6 +17,7 @@ _Chosen = TypeVar("_Chosen")
 VERIFY_TIMEOUT = 60.0
 TIME_LIMIT = 420.0
 QUANTIZED_BITS = {"int8": 8, "int4": 4}
+NARROW_BITS = {"fp16": 16, **QUANTIZED_BITS}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +62,11 @@ class Options:
     def __post_init__(self) -> None:
         if self.require_verified and not self.verify:
             raise GraphoptError("a verified result can't be required with verification off")
+
+    @property
+    def has_floor(self) -> bool:
+        """Whether quality is measured: a quantized model has a default floor."""
+        return bool(self.inputs) and (self.dtype in QUANTIZED_BITS or self.keep is not None)
 
 
 def from_keywords(kind: type[_Chosen], given: Mapping[str, Any]) -> _Chosen:

@@ -16,7 +16,10 @@ def examine():
     def examine(original, candidate=None, internal=True, **options):
         given = [parse(m) if isinstance(m, str) else m for m in (original, candidate or original)]
         (a, b), options = map(subject_of, given), Options(**options)
-        task = make_task(a, policy_for(options, internal), given_sets(a.model, options))
-        return Examiner(task).check(b.file, pack(b.model))
+        task = make_task(
+            a, policy_for(options, internal, options.dtype == "fp32"), given_sets(a.model, options)
+        )
+        policy = task.policy.for_float16() if options.dtype == "fp16" else task.policy
+        return Examiner(task).check(b.file, pack(b.model), policy)
 
     return examine

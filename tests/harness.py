@@ -15,7 +15,7 @@ from graphopt.ir.log import Log
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
-from graphopt.pipeline.running import transform
+from graphopt.pipeline.running import transform_unmeasured
 from graphopt.sources import read_model
 from tests.graph_text import as_text, assert_text
 
@@ -72,7 +72,7 @@ def sketch(*arguments, **keywords):
 def optimized(model, log=None, **options):
     """The pipeline's result, with no verification to catch a wrong rule."""
     read = read_model(model)
-    transform(read, Options(**options), log)
+    transform_unmeasured(read, Options(**options), log)
     return model_to_proto(read)
 
 

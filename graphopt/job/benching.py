@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from graphopt.data.given import given_sets
 from graphopt.errors import about, guarded, unknown_name
 from graphopt.job.custom_ops import using_custom_ops
 from graphopt.job.option_checks import as_meant
-from graphopt.job.real_inputs import RealInputs
 from graphopt.job.verifying import subject_of
 from graphopt.options import Options
 from graphopt.pipeline.running import Progress
@@ -25,7 +25,7 @@ def bench_files(
     model = subjects[0][1].model
     with about(paths[0]):
         _require_fitting_pins(subjects[0][1], options)
-        feeds = RealInputs(model, options).first()
+        feeds = given_sets(model, options).first_feeds()
     with using_custom_ops(options.custom_ops):
         return bench(runtime, subjects, feeds, options.input_shapes, threads, seconds, progress)
 

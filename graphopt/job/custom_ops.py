@@ -1,18 +1,15 @@
 """`--custom-ops`."""
 
 import os
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from graphopt.errors import GraphoptError, about
-from graphopt.measure.worker import Child, Died
-from graphopt.measure.worker_main import BrokeDown
+from graphopt.measure.worker import Worker
 from graphopt.options import StrPath
+from graphopt.runtimes import RunFailed
 from graphopt.runtimes.custom_ops import FOR_CHILDREN
 from graphopt.runtimes.onnxruntime import load_library
-
-_SECONDS = 120
 
 
 @contextmanager
@@ -31,8 +28,8 @@ def _loadable(library: StrPath) -> str:
     with about(library):
         path = os.path.realpath(library, strict=True)
         try:
-            with Child() as child:
-                child.call(time.monotonic() + _SECONDS, load_library, path)
-        except (BrokeDown, Died, TimeoutError) as error:
+            with Worker() as worker:
+                worker.call(load_library, path)
+        except RunFailed as error:
             raise GraphoptError(f"onnxruntime can't load it: {error!r}") from error
     return path

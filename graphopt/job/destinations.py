@@ -13,6 +13,7 @@ from graphopt.job.file_uses import FileUses
 from graphopt.options import Options, StrPath, one_by_one
 from graphopt.paddle import is_paddle
 from graphopt.pipeline.stages import PIPELINE, Once, all_passes
+from graphopt.sources import Source
 
 _OTHER_FORMATS = re.compile(
     r"\.(engine|plan|trt|tflite|pt|pth|h5|keras|xml|mlmodel|gguf|safetensors|np[yz]|gz|zip|txt)"
@@ -20,9 +21,10 @@ _OTHER_FORMATS = re.compile(
 
 
 class Task(NamedTuple):
-    source: Path
+    source: Source
     target: Path | None  # None if nothing is to be written
     spared: frozenset[Path] = frozenset()  # places that its weights file must not take
+    is_in_memory: bool = False  # the caller takes the result as one message
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,13 @@ from typing import Any
 from graphopt.data.raw_inputs import raw_inputs
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
-from graphopt.options import QUANTIZED_BITS, VERIFY_TIMEOUT, Options, one_by_one
+from graphopt.options import NARROW_BITS, VERIFY_TIMEOUT, Options, one_by_one
 from graphopt.targets import target_for
 
 # How frameworks print a size that is open. As a name, it would tie all such sizes together.
 _OPEN = ("none", "null", "nil", "nan", "unknown", "unk", "dynamic", "dyn", "any", "_")
 _FOR_A_SEARCH = "--inputs, and --dtype int8, int4, or fp16 with --keep"
-_TYPES = ("fp32", "fp16", *QUANTIZED_BITS)
+_TYPES = ("fp32", *NARROW_BITS)
 
 
 def as_meant(options: Options) -> Options:
@@ -26,7 +26,7 @@ def as_meant(options: Options) -> Options:
         raise GraphoptError(
             f"can't convert to the type {options.dtype!r}; the choices are {choices}"
         )
-    if options.keep is not None and options.dtype not in ("fp16", *QUANTIZED_BITS):
+    if options.keep is not None and options.dtype not in NARROW_BITS:
         raise GraphoptError("--keep needs --dtype int8, int4 or fp16; all else keeps the answers")
     names_output = options.keep_output is not None and options.dtype is not None
     if (options.keep is not None or names_output) and not options.inputs:
@@ -50,9 +50,7 @@ def _has_none(given: Any) -> bool:
 
 
 def doubts(options: Options) -> Iterator[str]:
-    is_quantized = options.dtype in QUANTIZED_BITS
-    has_floor = bool(options.inputs) and (is_quantized or options.keep is not None)
-    runs_inputs = options.verify or options.tune or is_quantized or options.dtype == "fp16"
+    runs_inputs = options.verify or options.tune or options.dtype in NARROW_BITS
     if options.inputs and not runs_inputs:
         yield "--inputs has no effect with verification off"
     if options.custom_ops and not (options.verify or options.tune or options.inputs):
@@ -63,7 +61,7 @@ def doubts(options: Options) -> Iterator[str]:
         ("--time-limit", options.time_limit),
         ("--keep-output", options.keep_output),
     ):
-        if given is not None and not has_floor:
+        if given is not None and not options.has_floor:
             yield f"{flag} has no effect without {_FOR_A_SEARCH}"
     for name in options.skip:
         if name in (options.passes or ()):

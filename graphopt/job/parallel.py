@@ -6,8 +6,8 @@ from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING
 
 from graphopt.errors import GraphoptError
+from graphopt.job.bundle import optimize_bundle
 from graphopt.job.destinations import Task
-from graphopt.job.job import Job
 from graphopt.job.report import Report
 from graphopt.options import Options
 from graphopt.pipeline.running import Progress, quiet
@@ -22,7 +22,7 @@ _MAX_JOBS = 60 if sys.platform == "win32" else sys.maxsize  # Windows waits on n
 
 def run_task(task: Task, options: Options, progress: Progress = quiet) -> Outcome:
     try:
-        return Job(task.source, task.target, options, progress, task.spared).run()
+        return optimize_bundle([task], options, progress)[0]
     except GraphoptError as error:
         return error
 

@@ -14,6 +14,7 @@ from graphopt.io import replace_file
 from graphopt.ir.graph import Graph, Model
 from graphopt.ir.log import Edit
 from graphopt.ir.tensor import Tensor
+from graphopt.passes import Remarks
 from graphopt.verification import Verification
 from graphopt.verification.speed import Speed
 
@@ -52,11 +53,11 @@ class Report:
     before: Census
     after: Census
     verification: Verification
-    rolled_back: list[Rollback]
-    notes: list[str]
-    warnings: list[str]
-    details: dict[str, Any]
-    edits: list[Edit] = field(repr=False)
+    rolled_back: list[Rollback] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    edits: list[Edit] = field(default_factory=list, repr=False)
     speed: Speed | None = None
     backup: str | None = None  # the original, if a result that is not its equal has replaced it
     objection: str | None = None  # why the result was not accepted
@@ -68,6 +69,12 @@ class Report:
         for edit in self.edits:
             fired.setdefault(edit.pass_name, Counter())[edit.rule] += 1
         return {name: dict(rules.most_common()) for name, rules in fired.items()}
+
+    def add(self, remarks: Remarks) -> None:
+        """What has been said is not said again."""
+        self.notes = list(dict.fromkeys(self.notes + remarks.notes))
+        self.warnings = list(dict.fromkeys(self.warnings + remarks.warnings))
+        self.details = remarks.details | self.details
 
     def to_json(self) -> dict[str, Any]:
         return {

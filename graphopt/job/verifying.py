@@ -1,14 +1,14 @@
 """Sets up verification from a user's options, and is the Python API's `verify`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from graphopt.data.dataset import Dataset
 from graphopt.data.given import given_sets
 from graphopt.data.raw_inputs import raw_inputs
 from graphopt.ir.graph import Model
 from graphopt.job.custom_ops import using_custom_ops
-from graphopt.options import VERIFY_TIMEOUT, Feeds, Options, StrPath
+from graphopt.options import NARROW_BITS, VERIFY_TIMEOUT, Feeds, Options, StrPath
 from graphopt.pipeline.running import Progress, plain_conversion, quiet
 from graphopt.precision.half.widening import has_halves
 from graphopt.sources import Source, as_deployed, read_model
@@ -39,22 +39,25 @@ def verify(
 
 
 def verifier_for(
-    source: Source, options: Options, interior: bool = True, progress: Progress = quiet
+    source: Source,
+    options: Options,
+    interior: bool = True,
+    progress: Progress = quiet,
+    sets: Dataset | None = None,
 ) -> "Verifier":
     from graphopt.verification.verifier import Verifier
 
     original = subject_of(source, options.outputs)
-    if options.dtype == "fp32" and not has_halves(original.model):
-        options = replace(options, dtype=None)  # nothing is converted, so nothing is forgiven
-    sets = given_sets(original.model, options)
-    return Verifier(original, policy_for(options, interior), sets, progress)
+    # If nothing is converted, nothing is forgiven.
+    policy = policy_for(options, interior, options.dtype == "fp32" and has_halves(original.model))
+    return Verifier(original, policy, sets or given_sets(original.model, options), progress)
 
 
-def policy_for(options: Options, interior: bool = True) -> Policy:
+def policy_for(options: Options, interior: bool = True, is_widened: bool = False) -> Policy:
     target = target_for(options)
     return Policy(
         timeout=options.verify_timeout,
-        compares_interior=interior and not options.dtype,
+        compares_interior=interior and not is_widened,
         pinned_shapes=options.input_shapes,
         pinned_values=options.input_values,
         kept_outputs=options.outputs,
@@ -65,22 +68,22 @@ def policy_for(options: Options, interior: bool = True) -> Policy:
         names_are_sizes=options.trust_dim_names,
         may_refuse_odd_inputs=target.refusals_accepted,
         target=(target.name, target.version) if target.is_chosen else None,
-        half_precision=options.dtype is not None,
-        rounds_halves=options.dtype == "fp16",
+        modest_inputs=is_widened or options.dtype == "fp16",
+        half_precision=is_widened,
         is_step=options.as_step,
     )
 
 
-def objection(options: Options, verdict: Verification, is_unmeasured: bool = False) -> str | None:
-    """Why a result must not be handed to the user. `is_unmeasured` is said of a lossy one."""
+def objection(options: Options, verdict: Verification) -> str | None:
+    """Why a result must not be handed to the user."""
     if verdict.status == "failed":
         return "the result differs"
     if verdict.status != "unverified":
         return None
     if options.expect:
         return "--expect could not be checked"
-    if is_unmeasured:
-        return f"the result has narrower numbers ({options.dtype}), and is unverified"
+    if options.dtype in NARROW_BITS and not options.has_floor:
+        return f"narrower numbers ({options.dtype}) could not be checked"
     return "the result is unverified" if options.require_verified else None
 
 

@@ -6,23 +6,29 @@ import pickle
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable
+from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from graphopt.measure.worker_main import ANNOUNCEMENT, ERROR
+from graphopt.measure.worker_main import ANNOUNCEMENT, CALL, DROP, ERROR, HOLD
+from graphopt.runtimes import RunFailed
 from graphopt.runtimes.custom_ops import FOR_CHILDREN
 
 _T = TypeVar("_T")
 
+SECONDS_FOR_A_CALL = 600.0  # so that an endless loop ends
 _CRASH_SIGNALS = (4, 6, 7, 8, 10, 11)  # illegal instruction, abort, bus, arithmetic, segmentation
 _WINDOWS_ERRORS = 0xC0000000  # the exit code of a crash there is a status from here on
 _WINDOWS_KILLS = (0xC0000017, 0xC000013A)  # no memory, Ctrl-C
 
 
-class Died(Exception):
-    """The child ended without an answer."""
+class TimedOut(RunFailed):
+    """The worker gave no answer in time, and was ended."""
+
+
+class Died(RunFailed):
+    """The worker ended without an answer."""
 
     def __init__(self, during: str, code: int) -> None:
         super().__init__(f"the process that runs the models ended ({code})")
@@ -36,13 +42,77 @@ class Died(Exception):
         return on_windows or -self.code in _CRASH_SIGNALS
 
 
-class Child:
-    """Threads do the talking, so that neither a full pipe nor a silent child blocks the caller."""
+class Worker:
+    """Starts its process when it is needed, and again after a crash. Use it as a context manager.
+
+    A call raises GraphoptError if its function does, and RunFailed for all else that goes wrong.
+    """
+
+    def __init__(self) -> None:
+        self._process: _Process | None = None
+        self._keys = count()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> "_Process":
+        """Unless it is running."""
+        if self._process is None or self._process.is_stopped:
+            self._process = _Process()
+        return self._process
+
+    def call(
+        self, function: Callable[..., _T], *arguments: object, seconds: float = SECONDS_FOR_A_CALL
+    ) -> _T:
+        result: _T = self.start().ask((CALL, None, function, arguments), seconds)
+        return result
+
+    def hold(self, make: Callable[..., object], *arguments: object) -> "Held":
+        """Starts to make an object there. If that fails, each call on it raises the failure."""
+        return Held(self, next(self._keys), make, arguments)
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.stop()
+
+
+class Held:
+    """An object in a worker, until the `with` ends. A new process makes it anew."""
+
+    def __init__(
+        self, worker: Worker, key: int, make: Callable[..., object], arguments: tuple[object, ...]
+    ) -> None:
+        self._worker, self._key, self._recipe = worker, key, (HOLD, key, make, arguments)
+        self._process = worker.start()
+        self._process.send(self._recipe)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.send((DROP, self._key, None, ()))
+
+    def call(
+        self, function: Callable[..., _T], *arguments: object, seconds: float = SECONDS_FOR_A_CALL
+    ) -> _T:
+        """The function gets the object first."""
+        if self._process.is_stopped:
+            self._process = self._worker.start()
+            self._process.send(self._recipe)
+        result: _T = self._process.ask((CALL, self._key, function, arguments), seconds)
+        return result
+
+
+class _Process:
+    """Threads do the talking, so that neither a full pipe nor silence blocks the caller."""
 
     def __init__(self) -> None:
         paths = os.pathsep.join(map(os.path.abspath, sys.path))
         start = "from graphopt.measure.worker_main import main; main()"
-        self.process = subprocess.Popen(
+        self.popen = subprocess.Popen(
             [sys.executable, "-P", "-c", start, *FOR_CHILDREN.get()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -51,51 +121,44 @@ class Child:
         )
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
         self._replies: SimpleQueue[Any] = SimpleQueue()
-        self.announced = ""
+        self.announced, self.is_stopped = "", False
         for talk in (self._write, self._read):
             threading.Thread(target=talk, daemon=True).start()
 
-    def __enter__(self) -> Self:
-        return self
+    def send(self, request: object) -> None:
+        self._requests.put(pickle.dumps(request))
 
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def hold(self, make: Callable[..., object], *arguments: object) -> None:
-        """Start to make an object there. Each later call gets it as its first argument."""
-        self._requests.put(pickle.dumps((True, make, arguments)))
-
-    def call(self, deadline: float, function: Callable[..., _T], *arguments: object) -> _T:
-        """Raises what the function does, Died, or TimeoutError at that monotonic time."""
-        self._requests.put(pickle.dumps((False, function, arguments)))
+    def ask(self, request: object, seconds: float) -> Any:
+        self.send(request)
         try:
-            seconds = min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
-            reply = self._replies.get(timeout=seconds)
+            reply = self._replies.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
         except Empty:
-            raise TimeoutError from None
+            self.stop()
+            raise TimedOut(f"no answer within {seconds:.3g} s") from None
         if reply is None:
-            self._replies.put(None)  # for the next call
-            raise Died(self.announced, self.process.wait())
+            code = self.popen.wait()
+            self.stop()
+            raise Died(self.announced, code)
         if reply[0] == ERROR:
             raise reply[1]
-        result: _T = reply[1]
-        return result
+        return reply[1]
 
     def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        self.is_stopped = True
+        self.popen.kill()
+        self.popen.wait()
         self._requests.put(None)
 
     def _write(self) -> None:
-        assert self.process.stdin is not None
-        with contextlib.suppress(OSError), self.process.stdin as pipe:
+        assert self.popen.stdin is not None
+        with contextlib.suppress(OSError), self.popen.stdin as pipe:
             for request in iter(self._requests.get, None):
                 pipe.write(request)
                 pipe.flush()
 
     def _read(self) -> None:
-        assert self.process.stdout is not None
-        with contextlib.suppress(EOFError, pickle.UnpicklingError), self.process.stdout as pipe:
+        assert self.popen.stdout is not None
+        with contextlib.suppress(EOFError, pickle.UnpicklingError), self.popen.stdout as pipe:
             while True:
                 kind, content = reply = pickle.load(pipe)
                 if kind == ANNOUNCEMENT:

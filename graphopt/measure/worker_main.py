@@ -1,24 +1,26 @@
-"""The far side of a `Child`. It ends when its parent closes the pipe, or dies."""
+"""The far side of a `Worker`. It ends when its parent closes the pipe, or dies."""
 
 import os
 import pickle
 import sys
 import threading
+from collections.abc import Callable
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 from graphopt.errors import GraphoptError
 from graphopt.runtimes.custom_ops import IN_THIS_PROCESS
-from graphopt.runtimes.session import Refused
+from graphopt.runtimes.session import Refused, RunFailed
 
-ANNOUNCEMENT, RESULT, ERROR = range(3)
+HOLD, CALL, DROP = range(3)  # requests
+ANNOUNCEMENT, RESULT, ERROR = range(3)  # replies
 
 _parent: BinaryIO | None = None
 
 
-class BrokeDown(Exception):
-    """An unforeseen exception in the child. It says nothing about the model."""
+class BrokeDown(RunFailed):
+    """An unforeseen exception in the worker. It says nothing about the model."""
 
 
 def announce(activity: str) -> None:
@@ -27,7 +29,7 @@ def announce(activity: str) -> None:
 
 
 def limit_memory(allowed: int | None) -> None:
-    """In a child, a vast allocation then fails at once, like any other refusal.
+    """In a worker, a vast allocation then fails at once, like any other refusal.
 
     None allows all the memory that the machine has.
     """
@@ -66,21 +68,31 @@ def main() -> None:
     os.dup2(2, 1)  # whatever a runtime prints must not get among the replies
     requests: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
-    held: list[object] = []
+    limit_memory(None)
+    held: dict[int, tuple[int, object]] = {}  # each as a reply: the object, or why there is none
+    while True:
+        request, key, function, arguments = requests.get()
+        if request == HOLD:
+            held[key] = _outcome(function, *arguments)
+        elif request == DROP:
+            held.pop(key, None)
+        elif key is None:
+            _reply(*_outcome(function, *arguments))
+        elif held[key][0] == ERROR:
+            _reply(*held[key])
+        else:
+            _reply(*_outcome(function, held[key][1], *arguments))
+
+
+def _outcome(function: Callable[..., object], *arguments: object) -> tuple[int, object]:
     try:
-        while True:
-            holds, function, arguments = requests.get()
-            if holds:
-                held = [function(*arguments)]
-            else:
-                _reply(RESULT, function(*held, *arguments))
-    except (GraphoptError, Refused) as error:
-        _reply(ERROR, error)
+        return RESULT, function(*arguments)
+    except (GraphoptError, RunFailed) as error:
+        return ERROR, error
     except MemoryError:
-        _reply(ERROR, Refused("it needs too much memory", out_of_resources=True))
+        return ERROR, Refused("it needs too much memory", out_of_resources=True)
     except Exception as error:
-        _reply(ERROR, BrokeDown(repr(error)))
-    os._exit(0)
+        return ERROR, BrokeDown(repr(error))
 
 
 def _reply(kind: int, content: object) -> None:

@@ -1,8 +1,7 @@
 """Takes a model in memory through the stages of the pipeline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from graphopt.analysis.referee import EstimatingReferee
@@ -11,9 +10,11 @@ from graphopt.ir.contest import Referee
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.ir.rewriter import Rewriter
+from graphopt.metadata.dtypes import has_dtype, record_dtype
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
-from graphopt.pipeline.stages import PIPELINE, Once, Stage, selected_passes
+from graphopt.pipeline.stages import PIPELINE, Once, Stage, narrowing_stages, selected_passes
+from graphopt.precision.half.narrowing import narrow
 from graphopt.targets import target_for
 
 Progress = Callable[[str], None]
@@ -32,15 +33,16 @@ def transform(
     progress: Progress = quiet,
     referee: Referee | None = None,
     stages: Sequence[Stage] = PIPELINE,
+    dumps: Iterator[int] | None = None,
 ) -> Remarks:
-    """Optimize `model` itself. The edits go to `log`."""
+    """Optimize `model` itself. The edits go to `log`, and `dumps` numbers `--dump-passes`."""
     passes = selected_passes(options)
     target = target_for(options)
     referee = referee or EstimatingReferee(target)
     target = replace(target, channel_block=referee.channel_block)
     rewriter = Rewriter(model, log, options.trust_dim_names, target, referee)
     rewriter.log.banned |= {(name, "") for name in options.skip}
-    run = _Run(rewriter, options, progress)
+    run = _Run(rewriter, options, progress, dumps)
     for stage in stages:
         if isinstance(stage, Once):
             run.once(stage)
@@ -56,15 +58,29 @@ def transform(
     return remarks
 
 
+def transform_unmeasured(model: Model, options: Options, log: Log | None = None) -> None:
+    """All that needs no run of the model, which includes float16 but no search."""
+
+    def to_half(rewriter: Rewriter) -> None:
+        narrow(rewriter)
+        record_dtype(rewriter, "fp16")
+
+    transform(model, options, log)
+    if options.dtype == "fp16" and not has_dtype(model, "fp16"):
+        transform(model, options, log, stages=narrowing_stages("fp16", to_half))
+
+
 def plain_conversion(model: Model) -> None:
     """Make an imported program standard ONNX, and no more: the reference for verification."""
     transform(model, Options(passes=()))
 
 
 class _Run:
-    def __init__(self, rewriter: Rewriter, options: Options, progress: Progress) -> None:
+    def __init__(
+        self, rewriter: Rewriter, options: Options, progress: Progress, dumps: Iterator[int] | None
+    ) -> None:
         self.rewriter, self.options, self.progress = rewriter, options, progress
-        self.dumps = count(1)
+        self.dumps = dumps
         self.inferred_at = (-1, -1)
         self.rested_at: dict[str, tuple[int, int]] = {}  # when each pass last found nothing to do
 
@@ -100,7 +116,7 @@ class _Run:
         before = len(self.rewriter.log.edits)
         run(self.rewriter, self.options)
         folder = self.options.dump_passes
-        if folder is not None and len(self.rewriter.log.edits) > before:
+        if folder is not None and self.dumps and len(self.rewriter.log.edits) > before:
             _dump(self.rewriter.model, Path(folder, f"{next(self.dumps):02}-{name}.onnx"))
 
 

@@ -27,7 +27,7 @@ from graphopt.passes import (
 from graphopt.passes.fit_target.ties import settle_ties
 from graphopt.passes.simplify.dimension_names import name_sizes_apart
 from graphopt.pipeline.plugins import with_installed
-from graphopt.precision import half
+from graphopt.precision.half.widening import widen
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ _SURGERY = (
 )
 _RENAME = Once("surgery", surgery.rename, needs_shapes=False)
 REHEARSAL = (*_SURGERY, _RENAME)  # finds what is wrong with these options, before any long work
+_PROTECT = Once("lookup-tables", lookup_tables.protect_marked)
+_LOOK = Once("tune", lambda rewriter, _options: rewriter.referee.look_at(rewriter.model))
 _CHOOSE_LOADERS = Once(fit_target.NAME, fit_target.choose_loaders)
 _REPAIR = Once(fit_target.NAME, fit_target.repair)
 _NOTE_IF_LOADABLE = Once(fit_target.NAME, fit_target.note_if_loadable)
@@ -77,10 +79,10 @@ _MAKE_LOADABLE = (
     Once(fit_target.NAME, fit_target.require_loadable),
 )
 
-PIPELINE = (
+PIPELINE: tuple[Once | Rounds, ...] = (
     *_SURGERY,
     Once("lookup-tables", lookup_tables.mark_distributed),
-    Once("lookup-tables", lookup_tables.protect_marked),
+    _PROTECT,
     Once("specialize", variable_format.change_layouts),
     Once("opset", opset.convert, opset.remarks),
     Once(fit_target.NAME, fit_target.lower_opset),
@@ -95,10 +97,10 @@ PIPELINE = (
     Once("as-step", momentum_inputs.as_step),
     _REPAIR,
     Rounds(),
-    Once("tune", lambda rewriter, _options: rewriter.referee.look_at(rewriter.model)),
+    _LOOK,
     Rounds(with_late_passes=True),
     _NOTE_IF_LOADABLE,
-    Once("dtype", half.convert),
+    Once("dtype", widen),
     _REPAIR,
     Rounds(with_late_passes=True),
     *_MAKE_LOADABLE,
@@ -109,9 +111,18 @@ PIPELINE = (
 Stage = Once | Rounds
 
 
-def narrowing_stages(narrow: Callable[[Rewriter, Options], None]) -> tuple[Stage, ...]:
+def narrowing_stages(dtype: str | None, narrow: Callable[[Rewriter], None]) -> tuple[Stage, ...]:
     """What follows once the float result is verified, and a search has chosen the layers' forms."""
-    return _CHOOSE_LOADERS, _NOTE_IF_LOADABLE, Once("dtype", narrow), Rounds(), *_MAKE_LOADABLE
+    return (
+        _PROTECT,
+        _CHOOSE_LOADERS,
+        _NOTE_IF_LOADABLE,
+        Once("dtype", lambda rewriter, _options: narrow(rewriter)),
+        _REPAIR,
+        _LOOK,
+        Rounds(with_late_passes=dtype == "fp16"),  # they know nothing of integers' times
+        *_MAKE_LOADABLE,
+    )
 
 
 @cache

@@ -1,6 +1,7 @@
 """Holds candidates to a floor of quality."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,11 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir import facts
 from graphopt.ir.graph import Value
-from graphopt.measure.quality.judging import is_too_few, judge, pooled
+from graphopt.measure.quality.judging import Quality, is_too_few, judge, pooled
 from graphopt.measure.quality.keep import Keep
 from graphopt.measure.quality.measures import MEASURES
-from graphopt.precision.examples import Examples
-from graphopt.precision.remote import FAILURES
-from graphopt.runtimes import Mode, Openable
+from graphopt.precision.reference import Reference
+from graphopt.runtimes import Mode, Openable, OrtSession, RunFailed, Session
 
 _CAUTION = 0.5  # of the loss that is allowed, if too few sets are left to tell
 _CLOSE = 2.5  # up to this many times the allowed loss, a count needs all sets to tell
@@ -21,16 +21,18 @@ _ENOUGH_CHOICES = 200
 
 
 class Floor:
-    def __init__(self, given: Keep | None, examples: Examples, output: Value) -> None:
+    def __init__(
+        self, given: Keep | None, reference: Reference, output: Value, runtime: type[Session]
+    ) -> None:
         """Raises GraphoptError if the measure doesn't fit the output."""
-        self.examples, self.is_default, first = examples, given is None, examples.answer(0)
-        self.keep = given or _default(output, first, len(examples.all))
-        _require_fit(self.keep, examples)
-        self.judged = examples.unseen or examples.calibrating
-        self.is_unsure = is_too_few(self.keep, np.shape(first), len(examples.unseen))
-        self.trials = 0
+        self.reference, self.is_default, first = reference, given is None, reference.answer(0)
+        self.keep = given or _default(output, first, len(reference.all))
+        _require_fit(self.keep, reference)
+        self.judged = reference.unseen or reference.calibrating
+        self.is_unsure = is_too_few(self.keep, np.shape(first), len(reference.unseen))
+        self.runtime, self.trials = runtime, 0
         # The user's own function need not give 1 for equal outputs.
-        answers = (examples.answer(index) for index in self.judged)
+        answers = (reference.answer(index) for index in self.judged)
         same = ((answer, answer) for answer in answers)
         self.best = (
             1 if self.keep.is_built_in else judge(self.keep, same, len(self.judged)).measured
@@ -46,28 +48,29 @@ class Floor:
         """A count of changes goes with the error, and a distance with its square."""
         return 1 if self.keep.measure.name in ("cosine", "correlation") else 0.5
 
-    def overshoot(self, candidate: Openable) -> float:
+    def overshoot(self, candidate: Openable, mode: Mode) -> float:
         """The loss to expect on new inputs, over the one allowed."""
         self.trials += 1
-        examples, task = self.examples, f"trial {self.trials}"
-        allowed = (self.best - self.keep.floor) * (_CAUTION if len(examples.unseen) < 4 else 1)
-        found = examples.quality(self.keep, candidate, self.judged, task)
+        reference, task = self.reference, f"trial {self.trials}"
+        allowed = (self.best - self.keep.floor) * (_CAUTION if len(reference.unseen) < 4 else 1)
+        found = self._quality(candidate, mode, self.judged, task)
         is_close = 0.9 < (self.best - found.expected) / (allowed or math.inf) < _CLOSE
-        if is_close and self.keep.measure.choices and examples.unseen:
-            found = pooled(
-                found, examples.quality(self.keep, candidate, examples.calibrating, task)
-            )
+        if is_close and self.keep.measure.choices and reference.unseen:
+            found = pooled(found, self._quality(candidate, mode, reference.calibrating, task))
         loss = self.best - min(found.measured, found.expected)
         return 0 if loss <= 0 else loss / allowed if allowed else math.inf
 
     def measure(self, file: Openable, mode: Mode = Mode.DEPLOYED) -> float:
         """Over all sets. A file that does not run has no quality."""
         try:
-            return self.examples.quality(
-                self.keep, file, self.examples.all, "measure", mode
-            ).measured
-        except FAILURES:
+            return self._quality(file, mode, self.reference.all, "measure").measured
+        except RunFailed:
             return -math.inf
+
+    def _quality(self, model: Openable, mode: Mode, indices: Sequence[int], task: str) -> Quality:
+        runtime = self.runtime if mode is Mode.DEPLOYED else OrtSession
+        pairs = self.reference.beside(runtime, model, mode, indices, task)
+        return judge(self.keep, pairs, len(self.reference.all))
 
     def to_json(self, quality: float) -> dict[str, Any]:
         return {
@@ -75,8 +78,8 @@ class Floor:
             "floor": self.keep.floor,
             "floor_is_default": self.is_default,
             "quality": quality,
-            "output": self.examples.output,
-            "input_sets": len(self.examples.all),
+            "output": self.reference.output,
+            "input_sets": len(self.reference.all),
         }
 
 
@@ -95,8 +98,8 @@ def _default(output: Value, answer: object, sets: int) -> Keep:
     return Keep(MEASURES["cosine"], 0.999)
 
 
-def _require_fit(keep: Keep, examples: Examples) -> None:
-    measure, name, first = keep.measure, examples.output, examples.answer(0)
+def _require_fit(keep: Keep, reference: Reference) -> None:
+    measure, name, first = keep.measure, reference.output, reference.answer(0)
     if not keep.is_built_in:
         return
     advice = "--keep-output picks another, and --keep takes your own function"
@@ -109,11 +112,11 @@ def _require_fit(keep: Keep, examples: Examples) -> None:
             f"{measure.name} needs an output with {measure.needs}, "
             f"but {name!r} has the shape {list(first.shape)}; {advice}"
         )
-    if first.size == 1 and measure.name == "correlation" and len(examples.all) < 6:
+    if first.size == 1 and measure.name == "correlation" and len(reference.all) < 6:
         raise GraphoptError(f"the correlation of {name!r}, a single number, needs six input sets")
-    for index in examples.all:
-        if np.isnan(examples.answer(index)).any():
-            raise GraphoptError(f"the output {name!r} holds NaN for {examples.label(index)}")
-    marked = (measure.score(each, each * 0) < 1 for each in map(examples.answer, examples.all))
+    for index in reference.all:
+        if np.isnan(reference.answer(index)).any():
+            raise GraphoptError(f"the output {name!r} holds NaN for {reference.sets[index].label}")
+    marked = (measure.score(each, each * 0) < 1 for each in map(reference.answer, reference.all))
     if measure.name == "overlap" and not any(marked):
         raise GraphoptError(f"overlap needs numbers above 0.3, which {name!r} never has; {advice}")

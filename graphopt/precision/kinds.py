@@ -1,39 +1,46 @@
-"""The kinds of layer that can be quantized."""
+"""The kinds of layer that can be narrowed."""
 
 from collections.abc import Sequence
 
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
+from graphopt.metadata.dtypes import record_dtype
+from graphopt.options import QUANTIZED_BITS
+from graphopt.precision.guards import drop_nan_guard
 from graphopt.precision.layer import Calibration, Kind, Layer, Offer, Study
-from graphopt.precision.layers import convolutions, products
+from graphopt.precision.layers import convolutions, products, stretches
 from graphopt.precision.spellings.convolutions import write_convolutions
 from graphopt.precision.spellings.products import write_products
 
 PRODUCTS = Kind(products.find_layers, write_products)
 CONVOLUTIONS = Kind(convolutions.find_layers, write_convolutions, convolutions.settle)
-KINDS = (PRODUCTS, CONVOLUTIONS)
+STRETCHES = Kind(stretches.find_layers, stretches.write_halves)
 
 
-def find_layers(model: Model) -> list[Layer]:
-    return [layer for kind in KINDS for layer in kind.find(model)]
+class Kinds:
+    """Those of one `--dtype`. Each sequence has an item for each of `find_layers`."""
 
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+        self._kinds = (PRODUCTS, CONVOLUTIONS) if dtype in QUANTIZED_BITS else (STRETCHES,)
 
-def settle_offers(
-    model: Model, studies: Sequence[Study], offers: Sequence[Offer], calibration: Calibration
-) -> list[Offer]:
-    """One study and one offer for each of `find_layers`."""
-    pairs, settled = zip(studies, offers, strict=True), []
-    for kind in KINDS:
-        chosen = [(layer, *next(pairs)) for layer in kind.find(model)]
-        settled += (
-            kind.settle(chosen, calibration) if kind.settle else [offer for *_, offer in chosen]
-        )
-    return settled
+    def find_layers(self, model: Model) -> list[Layer]:
+        return [layer for kind in self._kinds for layer in kind.find(model)]
 
+    def settle(
+        self, model: Model, studies: Sequence[Study], offers: Sequence[Offer], given: Calibration
+    ) -> list[Offer]:
+        pairs, settled = zip(studies, offers, strict=True), []
+        for kind in self._kinds:
+            chosen = [(layer, *next(pairs)) for layer in kind.find(model)]
+            settled += kind.settle(chosen, given) if kind.settle else [each for *_, each in chosen]
+        return settled
 
-def apply_offers(rewriter: Rewriter, offers: Sequence[Offer], calibration: Calibration) -> None:
-    """One offer for each of `find_layers`."""
-    forms = (offer.form for offer in offers)
-    chosen = [[(layer, next(forms)) for layer in kind.find(rewriter.model)] for kind in KINDS]
-    for kind, pairs in zip(KINDS, chosen, strict=True):
-        kind.apply(rewriter, pairs, calibration)
+    def apply(self, rewriter: Rewriter, offers: Sequence[Offer], given: Calibration) -> None:
+        forms = (offer.form for offer in offers)
+        found = [kind.find(rewriter.model) for kind in self._kinds]
+        for kind, layers in zip(self._kinds, found, strict=True):
+            kind.apply(rewriter, [(layer, next(forms)) for layer in layers], given)
+        record_dtype(rewriter, self.dtype)
+        if self.dtype in QUANTIZED_BITS:
+            rewriter.apply([drop_nan_guard])

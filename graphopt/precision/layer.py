@@ -5,25 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from graphopt.analysis.time import Estimate
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.target import Target
 from graphopt.ir.tensor import Array
+from graphopt.measure.probes import Place, Probe
 from graphopt.precision.store import Store
-
-
-class Watch(NamedTuple):
-    """A value of the main graph to look at during calibration.
-
-    `digest(array, share, rng)` runs beside the runtime, so it must be fit to pickle. It returns
-    what is worth keeping of one input set, which is that `share` of all the sets.
-    """
-
-    name: str
-    digest: Callable[[Array, float, np.random.Generator], Any]
 
 
 @dataclass(frozen=True)
@@ -35,16 +23,17 @@ class Calibration:
     target: Target
     workloads: Sequence[Estimate]  # each at the sizes of one typical input set
     store: Store
+    kept_wide: frozenset[str] = frozenset()  # first outputs of nodes that went wrong in float16
 
-    def seen(self, watch: Watch) -> list[Any]:
-        """One digest for each set of the calibration; none if there were no inputs."""
-        return self.store.recall(watch)
+    def seen(self, probe: Probe) -> list[Any]:
+        """A digest for each time that calibration computed the value; none without inputs."""
+        return self.store.recall(probe)
 
 
 class NoiseSite(NamedTuple):
-    """Results of a layer, by name, whose errors do harm in one way."""
+    """Results of a layer whose errors do harm in one way."""
 
-    sizes: Mapping[str, Array]  # the root mean square of each, shaped to broadcast against it
+    sizes: Mapping[Place, Array]  # the root mean square of each, shaped to broadcast against it
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +60,7 @@ class Layer(ABC):
     operator: str
 
     @abstractmethod
-    def watches(self) -> list[Watch]: ...
+    def probes(self) -> list[Probe]: ...
 
     @abstractmethod
     def study(self, calibration: Calibration) -> Study:

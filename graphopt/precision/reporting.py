@@ -5,41 +5,45 @@ from collections.abc import Iterator
 from graphopt.passes import Remarks
 from graphopt.precision.ladder import Rung
 from graphopt.precision.layer import Offer, Study
-from graphopt.precision.quantizer import Quantizer
+from graphopt.precision.search import Search
 
 _NOT_MEASURED = {"measure": None, "floor": None, "quality": None, "input_sets": 0}
 
 
-def tell(remarks: Remarks, quantizer: Quantizer, dtype: str, quality: float) -> None:
-    floor, ladder = quantizer.floor, quantizer.ladder
-    parts = quantizer.layers, quantizer.studies, ladder.layers, quantizer.offers
+def remarks_on(search: Search) -> Remarks:
+    floor, ladder, dtype = search.floor, search.ladder, search.request.dtype
+    remarks = Remarks()
+    if floor is None and dtype == "fp16":
+        return remarks  # verification has measured it
+    parts = search.layers, search.studies, ladder.layers, search.offers
     layers = [
         {"name": layer.name, "operator": layer.operator, "form": offer.label}
         | {"why": _why(study, rungs, offer), "bytes": offer.bytes}
         for layer, study, rungs, offer in zip(*parts, strict=True)
     ]
-    measured = floor.to_json(quality) if floor else _NOT_MEASURED
+    measured = floor.to_json(search.quality) if floor else _NOT_MEASURED
     searched = (
-        {"sets_kept_aside": len(floor.examples.unseen), "trials": floor.trials} if floor else {}
+        {"sets_kept_aside": len(floor.reference.unseen), "trials": floor.trials} if floor else {}
     )
     remarks.details["quantization"] = {"dtype": dtype, **measured, **searched, "layers": layers}
-    if all(offer.form is None for offer in quantizer.offers):
-        cause = "within the floor" if ladder.top and not quantizer.timed_out else "in this model"
+    if all(offer.form is None for offer in search.offers):
+        cause = "within the floor" if ladder.top and not search.timed_out else "in this model"
         remarks.notes.append(f"no layer could be narrowed {cause}, so the result is in float")
     else:
-        remarks.warnings += _doubts(quantizer)
-    if quantizer.timed_out:
+        remarks.warnings += _doubts(search)
+    if search.timed_out:
         remarks.warnings.append("--time-limit ended the search; this is the best model so far")
-    if quantizer.was_slower:
+    if search.was_slower:
         remarks.notes.append("integer arithmetic was slower here, so only the weights are narrowed")
+    return remarks
 
 
-def _doubts(quantizer: Quantizer) -> Iterator[str]:
-    floor = quantizer.floor
+def _doubts(search: Search) -> Iterator[str]:
+    floor = search.floor
     if floor is None:
         yield "quality was not measured on real data; --inputs gives it some"
     elif floor.is_unsure:
-        count = len(floor.examples.all)
+        count = len(floor.reference.all)
         yield f"too few inputs ({count}) to tell for sure that the floor holds on others"
 
 

@@ -3,18 +3,20 @@
 import statistics
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from graphopt.io.packing import Packed
 from graphopt.ir import dtypes
-from graphopt.ir.proto import ModelProto
+from graphopt.ir.proto import GraphProto, ModelProto
 from graphopt.ir.tensor import Array
+from graphopt.measure.probes import Place, Probe, ProbedSession, Reduction, intercept
+from graphopt.measure.protos import add_node
 from graphopt.measure.quality.measures import Measure
-from graphopt.precision.examples import Examples
 from graphopt.precision.layer import NoiseSite
-from graphopt.precision.remote import Remote
-from graphopt.runtimes import Openable, Session, Values
+from graphopt.precision.reference import Reference
+from graphopt.runtimes import Values
 
 _NOISE = 0.02  # of the results: about what eight bits do, and small enough to act linearly
 _ENOUGH_SECONDS = 8  # after which no further input set is begun
@@ -23,23 +25,26 @@ _SILENCE = np.zeros((), np.float32)
 
 
 def sensitivities(
-    model: Packed, sites: Sequence[NoiseSite], examples: Examples, measure: Measure, deadline: float
+    model: Packed,
+    sites: Sequence[NoiseSite],
+    reference: Reference,
+    measure: Measure,
+    deadline: float,
 ) -> list[float]:
     """The harm for a relative squared error of 1. A site that was not tried gets the median."""
-    names = [name for site in sites for name in site.sizes]
+    places = list(dict.fromkeys(place for site in sites for place in site.sizes))
     harms: list[list[float]] = [[] for _ in sites]
     # In a fixed but mixed order, so that a deadline leaves a fair sample.
     order = [i for i in np.random.default_rng(0).permutation(len(sites)).tolist() if sites[i].sizes]
     start = time.monotonic()
-    with Remote(Openable(_with_noise_inputs(model, names), model.folder)) as remote:
-        for index in examples.calibrating[:_MOST_SETS]:
-            feeds = examples.sets[index] | {_noise_of(name): _SILENCE for name in names}
-            want, shapes = remote.call(_quiet_run, feeds, examples.output, names)
+    with reference.worker.hold(_NoisyModel, model, places, reference.output) as noisy:
+        for index in reference.calibrating[:_MOST_SETS]:
+            want = noisy.call(_NoisyModel.run_quietly, reference.sets[index].feeds)
             for done, place in enumerate(order, 1):
                 if time.monotonic() > deadline:
                     break
-                examples.progress(f"rank layers: {done} of {len(order)}")
-                got = remote.call(_noisy_run, feeds, examples.output, sites[place], shapes)
+                reference.progress(f"rank layers: {done} of {len(order)}")
+                got = noisy.call(_NoisyModel.run_with_noise, sites[place])
                 harms[place].append(_harm(measure, want, got) / _NOISE**2)
             if time.monotonic() > start + _ENOUGH_SECONDS:
                 break
@@ -57,41 +62,37 @@ def _harm(measure: Measure, want: Array, got: Array) -> float:
     return max(measure.harm(*(np.nan_to_num(each, posinf=0, neginf=0) for each in (want, got))), 0)
 
 
-def _noise_of(name: str) -> str:
-    return f"graphopt.noise.{name}"
+class _NoisyModel:
+    """The worker's side. Each place has an input, whose numbers are added to its value."""
 
+    def __init__(self, model: Packed, places: Sequence[Place], output: str) -> None:
+        proto, self.output = ModelProto.FromString(model.message), output
+        self.inputs = {place: f"#noise{number}" for number, place in enumerate(places)}
+        for name in self.inputs.values():
+            proto.graph.input.add(name=name).type.tensor_type.elem_type = dtypes.FLOAT
+        intercept(proto.graph, self.inputs, self._add_noise)
+        proto.ir_version = max(proto.ir_version, 4)
+        shapes = (Probe(place, Reduction.SHAPE) for place in places)
+        self.probed = ProbedSession(replace(model, message=proto.SerializeToString()), shapes)
 
-def _shape_of(name: str) -> str:
-    return f"graphopt.shape.{name}"
+    def _add_noise(self, graph: GraphProto, place: Place, exact: str) -> None:
+        add_node(graph, "Add", [exact, self.inputs[place]], place.name)
 
+    def run_quietly(self, feeds: Values) -> Array:
+        self.feeds = feeds | dict.fromkeys(self.inputs.values(), _SILENCE)
+        self.shapes = {probe.place: seen for probe, seen in self.probed.observe(self.feeds).items()}
+        return self._run(self.feeds)
 
-def _with_noise_inputs(model: Packed, names: Sequence[str]) -> bytes:
-    proto, wanted = ModelProto.FromString(model.message), set(names)
-    graph = proto.graph
-    for node in graph.node:
-        node.output[:] = [f"graphopt.clean.{n}" if n in wanted else n for n in node.output]
-    for name in names:
-        clean = f"graphopt.clean.{name}"
-        graph.input.add(name=_noise_of(name)).type.tensor_type.elem_type = dtypes.FLOAT
-        graph.node.add(op_type="Add", input=[clean, _noise_of(name)], output=[name])
-        graph.node.add(op_type="Shape", input=[clean], output=[_shape_of(name)])
-        graph.output.add(name=_shape_of(name))
-    proto.ir_version = max(proto.ir_version, 4)
-    return proto.SerializeToString()
+    def run_with_noise(self, site: NoiseSite) -> Array:
+        rng = np.random.default_rng([ord(c) for place in site.sizes for c in place.name])
+        feeds = dict(self.feeds)
+        for place, size in site.sizes.items():
+            if shapes := self.shapes.get(place):
+                # In a loop, the same noise must suit every pass.
+                shape = np.where(np.ptp(shapes, 0) == 0, shapes[0], 1)
+                even = rng.random(shape, np.float32) - 0.5
+                feeds[self.inputs[place]] = np.asarray(even * (size * _NOISE * 12**0.5), np.float32)
+        return self._run(feeds)
 
-
-def _quiet_run(
-    session: Session, feeds: Values, output: str, names: Sequence[str]
-) -> tuple[Array, Values]:
-    values = session.run(feeds, names=[output, *map(_shape_of, names)])
-    return values[output], {name: values[_shape_of(name)] for name in names}
-
-
-def _noisy_run(
-    session: Session, feeds: Values, output: str, site: NoiseSite, shapes: Values
-) -> Array:
-    rng = np.random.default_rng(list(map(ord, "".join(site.sizes))))
-    for name, size in site.sizes.items():
-        even = rng.random(shapes[name], np.float32) - 0.5
-        feeds[_noise_of(name)] = np.asarray(even * (size * _NOISE * 12**0.5), np.float32)
-    return np.asarray(session.run(feeds, names=[output])[output])
+    def _run(self, feeds: Values) -> Array:
+        return np.asarray(self.probed.answers(feeds, [self.output])[self.output])

@@ -1,7 +1,7 @@
 """Keeps what quantization computes in files, so that memory grows with neither inputs nor forms."""
 
 import pickle
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,11 +28,12 @@ class Store:
         span = Span(path, 0, array.nbytes)
         return Tensor(dtype or dtypes.from_numpy(array.dtype), shape or array.shape, span=span)
 
-    def note(self, key: Hashable, item: object) -> None:
+    def note(self, key: Hashable, items: Iterable[object]) -> None:
         if key not in self._notes:
             self._notes[key] = self._fresh_path()
         with self._notes[key].open("ab") as file:
-            pickle.dump(item, file)
+            for item in items:
+                pickle.dump(item, file)
 
     def recall(self, key: Hashable) -> list[Any]:
         items = []

@@ -6,7 +6,7 @@ from graphopt.runtimes.onnxruntime import OrtSession
 from graphopt.runtimes.opencv import OpenCvSession
 from graphopt.runtimes.openvino import OpenVinoSession
 from graphopt.runtimes.reference import ReferenceSession
-from graphopt.runtimes.session import Mode, Openable, Refused, Session, Values
+from graphopt.runtimes.session import Mode, Openable, Refused, RunFailed, Session, Values
 
 __all__ = [
     "RUNTIMES",
@@ -15,6 +15,7 @@ __all__ = [
     "OrtSession",
     "ReferenceSession",
     "Refused",
+    "RunFailed",
     "Session",
     "Values",
     "installed_runtime",

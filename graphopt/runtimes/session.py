@@ -49,7 +49,11 @@ class Mode(Enum):
     REPRODUCIBLE = auto()  # plain, on one thread, so that no sum depends on the machine's cores
 
 
-class Refused(Exception):
+class RunFailed(Exception):
+    """Any way in which running a model gives no answer."""
+
+
+class Refused(RunFailed):
     """The runtime can't load a model, or can't run it on these inputs."""
 
     def __init__(self, cause: str, out_of_resources: bool = False) -> None:
@@ -59,7 +63,7 @@ class Refused(Exception):
 
 
 class Session(ABC):
-    """Opening and running raise Refused. Either may also crash; see `child`."""
+    """Opening and running raise Refused. Either may also crash; see `measure.worker`."""
 
     name: str  # that of its target, and of the extra that installs it
     module: str

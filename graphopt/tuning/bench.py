@@ -9,8 +9,7 @@ from dataclasses import replace
 from itertools import islice, product
 from typing import Any
 
-import numpy as np
-
+from graphopt.data.dataset import shapes_of
 from graphopt.data.made_up.filling import Filler, Style
 from graphopt.data.made_up.sizes import Shapes, Sizer
 from graphopt.errors import GraphoptError, about
@@ -19,9 +18,9 @@ from graphopt.ir.graph import Model
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.shapes import Analysis
 from graphopt.measure.stopwatch import in_turns, reported_speedup
-from graphopt.measure.worker import Child, Died
-from graphopt.measure.worker_main import BrokeDown, peak_memory
-from graphopt.runtimes import Openable, Refused, Session, Values
+from graphopt.measure.worker import Worker
+from graphopt.measure.worker_main import peak_memory
+from graphopt.runtimes import Openable, Refused, RunFailed, Session, Values
 from graphopt.verification import Subject
 
 FORMAT_VERSION = 1
@@ -52,20 +51,18 @@ def bench(
     models: list[Facts] = []
     for name, subject in subjects:
         progress(f"load {name}")
-        with _running(name) as child:
+        with _running(name) as worker:
             models.append(
-                {"path": name} | child.call(math.inf, _alone, runtime, subject.file, given, threads)
+                {"path": name} | worker.call(_alone, runtime, subject.file, given, threads)
             )
     progress("time")
     files = [subject.file for _, subject in subjects]
-    with _running(" and ".join(name for name, _ in subjects)) as child:
-        times = child.call(math.inf, _together, runtime, files, given, threads, seconds)
+    with _running(" and ".join(name for name, _ in subjects)) as worker:
+        times = worker.call(_together, runtime, files, given, threads, seconds, seconds=math.inf)
     for facts, taken in zip(models, times, strict=True):
         facts["latency"] = _latency(taken)
         facts["operators"] = _within(facts["latency"]["median"], facts["operators"])
-    shapes = {
-        name: list(feed.shape) for name, feed in given.items() if isinstance(feed, np.ndarray)
-    }
+    shapes = {name: list(shape) for name, shape in shapes_of(given).items()}
     found: Facts = {"format_version": FORMAT_VERSION, "runtime": runtime.name, "threads": threads}
     found |= {"shapes": shapes, "made_up_inputs": feeds is None, "models": models}
     if len(times) == 2:
@@ -74,19 +71,17 @@ def bench(
 
 
 @contextmanager
-def _running(name: str) -> Iterator[Child]:
-    with about(name), Child() as child:
+def _running(name: str) -> Iterator[Worker]:
+    with about(name), Worker() as worker:
         try:
-            yield child
-        except (Refused, BrokeDown, Died) as failure:
+            yield worker
+        except RunFailed as failure:
             raise GraphoptError(f"it can't be run: {failure}") from failure
 
 
 def _made_up(name: str, subject: Subject, pins: Pins, runtime: type[Session]) -> Values:
-    with _running(name) as child:
-        return child.call(
-            math.inf, _accepted_inputs, runtime, subject.file, pack(subject.model), pins
-        )
+    with _running(name) as worker:
+        return worker.call(_accepted_inputs, runtime, subject.file, pack(subject.model), pins)
 
 
 def _accepted_inputs(runtime: type[Session], file: Openable, packed: Packed, pins: Pins) -> Values:

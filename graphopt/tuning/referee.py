@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Self
 
 from graphopt.analysis.referee import EstimatingReferee
 from graphopt.analysis.sizes import typical_shape
@@ -13,9 +12,8 @@ from graphopt.ir.contest import Contest
 from graphopt.ir.graph import Model, Node
 from graphopt.ir.target import Target
 from graphopt.measure.stopwatch import Median, in_turns, speedup
-from graphopt.measure.worker import Child, Died
-from graphopt.measure.worker_main import BrokeDown
-from graphopt.runtimes import Openable, Refused, Session, Values, installed_runtime
+from graphopt.measure.worker import Worker
+from graphopt.runtimes import Openable, RunFailed, Session, Values, installed_runtime
 from graphopt.targets import speeds_of
 from graphopt.tuning.regions import both_regions
 from graphopt.tuning.sample import Sample, take_sample
@@ -26,14 +24,13 @@ _LEAST_GAIN = 1.005
 _TIME_LIMIT = 360  # seconds; later contests are left to the estimate
 _QUICK_LOOK, _CLOSE_LOOK = 0.15, 1.0  # seconds for one contest
 _CLOSE_LOOKS, _ENOUGH_TURNS = 5, 80
-_FAILURES = (Refused, Died, BrokeDown, TimeoutError)
 
 
 class TimingReferee(EstimatingReferee):
-    """Use it as a context manager. It remembers its verdicts, so a second run repeats the first."""
+    """It remembers its verdicts, so a second run repeats the first."""
 
     def __init__(
-        self, target: Target, feeds: Values | None, progress: Callable[[str], None]
+        self, target: Target, feeds: Values | None, worker: Worker, progress: Callable[[str], None]
     ) -> None:
         self._runtime = installed_runtime(target, "--tune")
         block = self._runtime.channel_block() or 0
@@ -42,14 +39,8 @@ class TimingReferee(EstimatingReferee):
         self._feeds, self._progress = feeds, progress
         self._sample: Sample | None = None
         self._verdicts: dict[Hashable, bool] = {}
-        self._child = Child()
+        self._worker = worker
         self._deadline = time.monotonic() + _TIME_LIMIT
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._child.stop()
 
     def look_at(self, model: Model) -> None:
         self._model = model
@@ -82,9 +73,8 @@ class TimingReferee(EstimatingReferee):
             self.notes.append("tuned on made-up sizes; --inputs gives it real ones")
             return Sample()
         try:
-            return take_sample(self._model, self._feeds, self._child)
-        except _FAILURES as failure:
-            self._restart()
+            return take_sample(self._model, self._feeds, self._worker)
+        except RunFailed as failure:
             self.notes.append(f"tuned on made-up sizes, as the given inputs did not run: {failure}")
             return Sample()
 
@@ -116,17 +106,11 @@ class TimingReferee(EstimatingReferee):
             return None
         arrays = {value: self._sample.stand_in(value, self.estimate.assumed) for value in read}
         feeds = [{name: arrays[value] for name, value in each.inputs.items()} for each in regions]
+        models, seconds = [each.model for each in regions], self._deadline - time.monotonic()
         try:
-            return self._child.call(
-                self._deadline, _race, self._runtime, [r.model for r in regions], feeds
-            )
-        except _FAILURES:
-            self._restart()
+            return self._worker.call(_race, self._runtime, models, feeds, seconds=seconds)
+        except RunFailed:
             return None
-
-    def _restart(self) -> None:
-        self._child.stop()
-        self._child = Child()
 
 
 def _users(contest: Contest) -> Hashable:

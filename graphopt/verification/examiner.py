@@ -19,6 +19,7 @@ from graphopt.verification.comparing.interface import Translation, require_same_
 from graphopt.verification.comparing.interior import Comparison
 from graphopt.verification.comparing.quantized import judge_quantized
 from graphopt.verification.comparing.summary import summarize, summarize_served
+from graphopt.verification.policy import Policy
 from graphopt.verification.result import Verification
 from graphopt.verification.running.installed import require_new_enough
 from graphopt.verification.running.original import OVERRIDDEN, Original
@@ -62,8 +63,8 @@ class Examiner:
         main = self.originals[self.main]
         self.file = OriginalFile(task, main if isinstance(main, Original) else None)
 
-    def check(self, file: Openable, candidate: Packed) -> Verification:
-        self._compared = None
+    def check(self, file: Openable, candidate: Packed, policy: Policy) -> Verification:
+        self.task.policy, self._compared = policy, None
         verdict = _verdict(lambda: self._check(file, programs_of(candidate)))
         return self._with_nodes_to_widen(verdict, self._compared)
 

@@ -4,16 +4,15 @@ That runtime has faults of its own, so the result is at fault only where the ori
 """
 
 import math
-import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphopt.measure.worker import Child, Died
-from graphopt.measure.worker_main import BrokeDown
-from graphopt.runtimes import RUNTIMES, Openable, Refused, Session, Values
+from graphopt.measure.worker import Died, Held, TimedOut, Worker
+from graphopt.runtimes import RUNTIMES, Openable, Refused, RunFailed, Session, Values
 from graphopt.verification.comparing.distance import distance
 from graphopt.verification.comparing.rounding import tolerance_for
 from graphopt.verification.policy import Policy
@@ -39,19 +38,16 @@ class TargetCheck:
         self._original, self._policy = original, policy
         self._name, self._version = policy.target
         self._runtime = RUNTIMES[self._name]
-        self._child: Child | None = None
+        self.worker = Worker()
         self._of_original: dict[str, _Outcome] = {}
         self._timed: tuple[Openable, Samples] | None = None
         self.has_run = False  # the last result, so that the speed is this runtime's to tell
 
-    def stop(self) -> None:
-        if self._child is not None:
-            self._child.stop()
-            self._child = None
-
-    def judge(self, file: Openable, samples: Samples, verdict: Verification) -> Verification:
+    def judge(
+        self, file: Openable, samples: Samples, verdict: Verification, policy: Policy
+    ) -> Verification:
         """`verdict` is that of the earlier levels, which found no fault."""
-        self._timed, self.has_run = None, False
+        self._timed, self.has_run, self._policy = None, False, policy
         if self._name in verdict.runtime:
             return self._with_version(verdict, samples.version)
         if not self._runtime.is_installed():
@@ -60,7 +56,7 @@ class TargetCheck:
             return _noted(verdict, f"not run in {self._name}, as no inputs can be fed to the file")
         try:
             return self._judge(file, samples, verdict)
-        except (TimeoutError, BrokeDown, Died) as error:
+        except RunFailed as error:
             return self._without_verdict(verdict, error)
 
     def judge_quantized(self, file: Openable, verdict: Verification) -> Verification:
@@ -71,7 +67,7 @@ class TargetCheck:
         try:
             self._call(_Runner.start)
             found = [self._outcome(file, Run(run.feeds, {})) for _, run in samples.runs.values()]
-        except (TimeoutError, BrokeDown, Died) as error:
+        except RunFailed as error:
             return self._without_verdict(verdict, error)
         if all(each.fault for each in found):
             return Verification("failed", f"in {self._name}, the quantized result {found[0].fault}")
@@ -79,7 +75,7 @@ class TargetCheck:
 
     def speed(self) -> Speed | None:
         if self._timed is not None:
-            with suppress(TimeoutError, Refused, BrokeDown, Died):
+            with suppress(RunFailed):
                 speed: Speed = self._call(_Runner.speed, self._original, *self._timed)
                 return speed
         return None
@@ -111,9 +107,8 @@ class TargetCheck:
         return self._with_version(verdict, version)
 
     def _without_verdict(self, verdict: Verification, error: Exception) -> Verification:
-        self.stop()
-        cause = str(error) or "the time ran out; --verify-timeout gives more"
-        return _unverified(verdict, f"{self._name} gave no verdict: {cause}")
+        advice = "; --verify-timeout gives more time" * isinstance(error, TimedOut)
+        return _unverified(verdict, f"{self._name} gave no verdict: {error}{advice}")
 
     def _with_version(self, verdict: Verification, installed: str) -> Verification:
         if installed.startswith(f"{self._version}."):
@@ -124,20 +119,21 @@ class TargetCheck:
         if run is None:
             return _Outcome(math.inf, "can't be compared whole")
         try:
-            outcome: _Outcome = self._call(_Runner.outcome, file, run)
+            outcome: _Outcome = self._call(
+                _Runner.outcome, file, run, tolerance_for(self._policy) or _TOLERANCE
+            )
         except Died as death:
-            self.stop()
             if not death.crashed:
                 raise
             return _Outcome(math.inf, "crashes")
         return outcome
 
+    @cached_property
+    def _runner(self) -> Held:
+        return self.worker.hold(_Runner, self._runtime)
+
     def _call(self, function: Any, *arguments: object) -> Any:
-        if self._child is None:
-            self._child = Child()
-            tolerance = tolerance_for(self._policy) or _TOLERANCE
-            self._child.hold(_Runner, self._runtime, tolerance)
-        return self._child.call(time.monotonic() + self._policy.timeout, function, *arguments)
+        return self._runner.call(function, *arguments, seconds=self._policy.timeout)
 
 
 def _noted(verdict: Verification, note: str) -> Verification:
@@ -150,10 +146,10 @@ def _unverified(verdict: Verification, reason: str) -> Verification:
 
 
 class _Runner:
-    """The child's side."""
+    """The worker's side."""
 
-    def __init__(self, runtime: type[Session], tolerance: float) -> None:
-        self.runtime, self.tolerance = runtime, tolerance
+    def __init__(self, runtime: type[Session]) -> None:
+        self.runtime = runtime
         self.last: tuple[Openable, Session] | None = None
 
     def start(self) -> str:
@@ -161,13 +157,14 @@ class _Runner:
         self.last = None
         return self.runtime.version()
 
-    def outcome(self, file: Openable, run: Run) -> _Outcome:
+    def outcome(self, file: Openable, run: Run, tolerance: float) -> _Outcome:
         try:
             got = self._session(file).run(run.feeds)
         except Refused as refusal:
             return _Outcome(math.inf, f"fails ({refusal})")
         return max(
-            (self._compared(name, run.answers, got) for name in run.answers), default=_Outcome()
+            (self._compared(name, run.answers, got, tolerance) for name in run.answers),
+            default=_Outcome(),
         )
 
     def speed(self, original: Openable, file: Openable, samples: Samples) -> Speed:
@@ -185,10 +182,10 @@ class _Runner:
             self.last = file, self.runtime(file)
         return self.last[1]
 
-    def _compared(self, name: str, answers: Values, results: Values) -> _Outcome:
+    def _compared(self, name: str, answers: Values, results: Values, tolerance: float) -> _Outcome:
         want = answers[name]
         got = self.runtime.conformed(results[name], want) if name in results else None
         is_half = getattr(want, "dtype", None) == np.float16
-        found = distance(want, got, self.tolerance * (_MARGIN if is_half else 1))
+        found = distance(want, got, tolerance * (_MARGIN if is_half else 1))
         fault = f"has an output {name!r} that {found.example}" if found.wrong else ""
         return _Outcome(found.error, fault)

@@ -1,7 +1,7 @@
 """How closely to look, and in what a result may differ from its original."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphopt.data.raw_inputs import RawInput
@@ -24,7 +24,11 @@ class Policy:
     layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # old and new letters
     names_are_sizes: bool = False  # dimensions of one name are never unequal
     may_refuse_odd_inputs: bool = False  # empty ones, and those that only match by broadcasting
+    modest_inputs: bool = False  # made-up numbers must suit float16: none is huge or NaN
     half_precision: bool = False
     rounds_halves: bool = False  # the result runs as on a device that computes in float16
     target: tuple[str, str] | None = None  # the name and version of a runtime to run it in too
     is_step: bool = False  # the result is one training step of the original
+
+    def for_float16(self) -> "Policy":
+        return replace(self, compares_interior=False, half_precision=True, rounds_halves=True)

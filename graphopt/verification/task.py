@@ -10,11 +10,11 @@ from graphopt.verification.policy import Policy
 CANDIDATE = "the result"  # what the child announces once the original has run
 
 
-@dataclass(frozen=True)
+@dataclass
 class Task:
     file: Openable  # of the original
     original: Packed  # as graphopt reads that file
-    policy: Policy
+    policy: Policy  # for the candidate at hand
     given: list[InputSet]  # the user's first sets; the others come one by one
     largest: Shapes  # of the largest of all the user's sets
     memory: int  # the bytes that the child may take for made-up inputs

@@ -9,9 +9,8 @@ from typing import Self
 
 from graphopt.data.dataset import Dataset
 from graphopt.io.packing import pack
-from graphopt.measure.worker import Child, Died
-from graphopt.measure.worker_main import BrokeDown
-from graphopt.runtimes import Openable, Refused, Session
+from graphopt.measure.worker import Died, TimedOut, Worker
+from graphopt.runtimes import Openable, RunFailed, Session
 from graphopt.verification.examiner import Examiner
 from graphopt.verification.in_target import TargetCheck
 from graphopt.verification.policy import Policy
@@ -41,25 +40,32 @@ class Verifier:
         self._sets, self._progress = sets, progress
         self._timeout, self._from_paddle = policy.timeout, original.model.from_paddle
         self._target = TargetCheck(original.file, policy) if policy.target else None
-        self._child: Child | None = Child()
+        self._worker = Worker()
+        self._worker.start()
         try:
             self._task = make_task(original, policy, sets)
         except BaseException:
-            self._stop()
+            self._worker.stop()
             raise
-        self._child.hold(Examiner, self._task)
+        self._examiner = self._worker.hold(Examiner, self._task)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop()
+        self._worker.stop()
         if self._target is not None:
-            self._target.stop()
+            self._target.worker.stop()
 
-    def check(self, candidate: Subject) -> Verification:
-        verdict = self._ask(Examiner.check, candidate.file, pack(candidate.model))
-        return self._in_target(candidate.file, self._on_further_sets(verdict))
+    def check(self, candidate: Subject, in_half: bool = False) -> Verification:
+        """`in_half` is for the float16 form of a result that has been verified as it was."""
+        policy = self._task.policy.for_float16() if in_half else self._task.policy
+        verdict = self._ask(Examiner.check, candidate.file, pack(candidate.model), policy)
+        verdict = self._on_further_sets(verdict)
+        if self._target is None or verdict.status != "verified":
+            return verdict
+        samples = self._examiner.call(Examiner.samples)
+        return self._target.judge(candidate.file, samples, verdict, policy)
 
     def check_quantized(self, candidate: Subject, in_float: Verification) -> Verification:
         """For the quantized form of a candidate that has just had this verdict."""
@@ -73,9 +79,8 @@ class Verifier:
         """Of the candidate that was last verified; None if it can't be timed."""
         if self._target is not None and self._target.has_run:
             return self._target.speed()
-        if self._child is not None:
-            with suppress(TimeoutError, Refused, BrokeDown, Died):
-                return self._child.call(time.monotonic() + self._timeout, Examiner.speed)
+        with suppress(RunFailed):
+            return self._examiner.call(Examiner.speed, seconds=self._timeout)
         return None
 
     def check_served(self, file: Openable, serve: Callable[[], Session]) -> Verification:
@@ -91,31 +96,24 @@ class Verifier:
             verdict = verdict.joined(further)
         return verdict
 
-    def _in_target(self, file: Openable, verdict: Verification) -> Verification:
-        if self._target is None or self._child is None or verdict.status != "verified":
-            return verdict
-        return self._target.judge(file, self._child.call(math.inf, Examiner.samples), verdict)
-
     def _ask(
         self, check: Callable[..., Verification], *arguments: object, may_restart: bool = True
     ) -> Verification:
         deadline, verdict = time.monotonic() + self._timeout, None
         while verdict is None:
-            if self._child is None:
-                self._child = Child()
-                self._child.hold(Examiner, self._task)
             try:
-                verdict = self._child.call(deadline, check, *arguments)
-            except TimeoutError:
+                verdict = self._examiner.call(
+                    check, *arguments, seconds=deadline - time.monotonic()
+                )
+            except TimedOut:
                 reason = f"no verdict within {self._timeout:g} s; --verify-timeout gives more time"
                 verdict = Verification("unverified", reason)
-            except (Refused, BrokeDown) as error:
-                verdict = Verification("unverified", f"the comparison broke down: {error}")
             except Died as death:
-                self._stop()
                 verdict = self._after(death, may_restart)
+            except RunFailed as error:
+                verdict = Verification("unverified", f"the comparison broke down: {error}")
         if verdict.status == "unverified":
-            self._stop()  # it may have given up, or be short of memory
+            self._worker.stop()  # it may have given up, or be short of memory
         return replace(verdict, plain_conversion=self._from_paddle)
 
     def _after(self, death: Died, may_restart: bool) -> Verification | None:
@@ -125,13 +123,8 @@ class Verifier:
         may_restart &= len(self._task.crashed) < _MAX_CRASHES
         if death.during in ("", CANDIDATE) or not may_restart:
             return Verification("unverified", str(death))
-        self._task = replace(self._task, crashed=self._task.crashed | {death.during})
+        self._task.crashed |= {death.during}
         return None
-
-    def _stop(self) -> None:
-        if self._child is not None:
-            self._child.stop()
-            self._child = None
 
 
 def make_task(original: Subject, policy: Policy, sets: Dataset) -> Task:

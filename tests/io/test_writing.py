@@ -13,7 +13,8 @@ import pytest
 
 from graphopt import GraphoptError
 from graphopt.io import write_model, writing
-from graphopt.job.job import Job
+from graphopt.job.bundle import optimize_bundle
+from graphopt.job.destinations import Task
 from graphopt.options import Options
 from graphopt.sources import read_model
 from tests.harness import assert_equivalent, graphopt, ops, sketch
@@ -55,7 +56,8 @@ def test_a_kill_at_each_stage_leaves_the_old_model_or_the_new(tmp_path, apart):
         if done.returncode != -signal.SIGKILL:
             break
     assert (done.returncode, seen) == (0, {3, 2})
-    assert len(list(path.parent.iterdir())) == 1 + apart
+    assert len(list(path.parent.iterdir())) == 2 * (1 + apart)
+    assert len(ops(onnx.load(path.with_suffix(".onnx.orig")))) == 3
 
 
 @pytest.mark.parametrize("apart", [False, True])
@@ -111,7 +113,8 @@ def before_move(monkeypatch, number, action):
 
 
 def optimize(source, target, **keywords):
-    return Job(source, target, Options(verify=False), **keywords).run()
+    """Only a verified result takes the place of its original's weights."""
+    return optimize_bundle([Task(source, target)], Options(verify=source == target), **keywords)[0]
 
 
 def names(folder):

@@ -94,7 +94,10 @@ def test_expect_does_not_pass_because_its_value_is_gone():
 def test_narrower_numbers_that_never_ran_are_not_written(command, dtype):
     saved(unrunnable())
     told = command("optimize", "m.onnx", "--dtype", dtype, expect=1)
-    assert "has narrower numbers" in told.out and not Path("m.opt.onnx").exists()
+    assert (
+        f"narrower numbers ({dtype}) could not be checked" in told.out
+        and not Path("m.opt.onnx").exists()
+    )
 
 
 def test_a_model_with_nothing_to_narrow_is_not_lossy(command):

@@ -1,30 +1,30 @@
-import math
 import os
 import signal
 import sys
-import time
 
 import pytest
 
 from graphopt.errors import GraphoptError
-from graphopt.measure.worker import Child, Died
+from graphopt.measure.worker import Died, TimedOut, Worker
 from graphopt.measure.worker_main import BrokeDown
 from graphopt.runtimes import Refused
 from tests.runtimes import errands
 
 
 @pytest.fixture
-def child():
-    with Child() as started:
+def worker():
+    with Worker() as started:
+        process = started.start()
         yield started
-    assert started.process.poll() is not None
+    assert process.popen.poll() is not None
 
 
-def test_calls_share_what_the_child_holds(child):
+def test_calls_share_what_the_worker_holds(worker):
     large = bytes(1 << 20)  # more than a pipe takes
-    child.hold(list, "a")
-    assert child.call(math.inf, errands.append, "b")[0] == ["a", "b"]
-    items, process = child.call(math.inf, errands.append, large)
+    first, second = worker.hold(list, "a"), worker.hold(list, "z")
+    assert first.call(errands.append, "b")[0] == ["a", "b"]
+    assert second.call(list) == ["z"]
+    items, process = first.call(errands.append, large)
     assert items == ["a", "b", large]
     assert process != os.getpid()
 
@@ -38,32 +38,31 @@ def test_calls_share_what_the_child_holds(child):
         (KeyError("a bug"), BrokeDown, "KeyError.*a bug", None),
     ],
 )
-def test_an_error_reaches_the_caller(child, raised, kind, words, out_of_resources):
+def test_an_error_reaches_the_caller_and_costs_no_process(
+    worker, raised, kind, words, out_of_resources
+):
+    process = worker.call(os.getpid)
     with pytest.raises(kind, match=words) as caught:
-        child.call(math.inf, errands.fail, raised)
+        worker.call(errands.fail, raised)
     assert getattr(caught.value, "out_of_resources", None) == out_of_resources
+    assert worker.call(os.getpid) == process
 
 
-def test_an_error_in_making_the_held_object_answers_the_next_call(child):
-    child.hold(errands.fail, GraphoptError("bad input"))
-    with pytest.raises(GraphoptError, match="bad input"):
-        child.call(math.inf, len)
+def test_an_error_in_making_the_held_object_answers_each_call(worker):
+    held = worker.hold(errands.fail, GraphoptError("bad input"))
+    for _ in range(2):
+        with pytest.raises(GraphoptError, match="bad input"):
+            held.call(len)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize(("name", "crashed"), [("SIGSEGV", True), ("SIGKILL", False)])
-def test_a_death_tells_what_ran_and_whether_it_crashed(child, name, crashed):
+def test_a_death_tells_what_ran_and_whether_it_crashed(worker, name, crashed):
+    held = worker.hold(list, "a")
     with pytest.raises(Died) as caught:
-        child.call(math.inf, errands.end_by, getattr(signal, name))
+        worker.call(errands.end_by, getattr(signal, name))
     assert (caught.value.during, caught.value.crashed) == ("the last words", crashed)
-
-
-def test_a_call_to_a_child_that_has_ended_does_not_wait(child):
-    with pytest.raises(GraphoptError):
-        child.call(math.inf, errands.fail, GraphoptError("its last answer"))
-    for _ in range(2):
-        with pytest.raises(Died):
-            child.call(time.monotonic() + 5, os.getpid)
+    assert held.call(list) == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -84,6 +83,14 @@ def test_which_exit_codes_are_crashes(code, crashed):
     assert Died("", code).crashed == crashed
 
 
-def test_a_silent_child_does_not_hold_up_the_caller(child):
-    with pytest.raises(TimeoutError):
-        child.call(time.monotonic() + 0.05, errands.hang)
+def test_a_silent_worker_does_not_hold_up_the_caller(worker):
+    with pytest.raises(TimedOut):
+        worker.call(errands.hang, seconds=0.05)
+    assert worker.call(abs, -1) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs limits")
+def test_no_call_may_take_more_memory_than_there_is(worker):
+    import resource
+
+    assert 0 < worker.call(resource.getrlimit, resource.RLIMIT_DATA)[0] < 1 << 50

@@ -3,16 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
-import onnx
 
 from graphopt.analysis.time import Estimate
+from graphopt.io.packing import pack
+from graphopt.measure.probes import ProbedSession
 from graphopt.options import Options
 from graphopt.precision.kinds import find_layers
 from graphopt.precision.layer import Calibration
 from graphopt.precision.store import Store
+from graphopt.runtimes import Mode
 from graphopt.targets import speeds_of, target_for
 from graphopt.targets.speeds import IntegerImages
-from tests.harness import loaded, run
+from tests.harness import loaded
 
 STAY_IN_INTEGERS = IntegerImages(edge=1e6)
 
@@ -26,14 +28,10 @@ def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS, target="onnxruntime"
     rewriter, _ = loaded(model, target=target)
     rewriter.keep_loadable_in([target])
     layers, store = find_layers(rewriter.model), Store(folder)
-    watches = dict.fromkeys(watch for layer in layers for watch in layer.watches())
-    probe = onnx.ModelProto.FromString(model.SerializeToString())
-    for name in {watch.name for watch in watches} - {value.name for value in model.graph.output}:
-        probe.graph.output.add(name=name)
-    for values in (run(probe, feeds) for feeds in sets):
-        for watch in watches:
-            store.note(
-                watch, watch.digest(values[watch.name], 1 / len(sets), np.random.default_rng(0))
-            )
+    probes = [probe for layer in layers for probe in layer.probes()]
+    session = ProbedSession(pack(rewriter.model), probes, Mode.PLAIN)
+    for feeds in sets if probes else ():
+        for probe, digests in session.observe(feeds, 1 / len(sets)).items():
+            store.note(probe, digests)
     estimate = Estimate(replace(speeds_of(target), integer_images=rates), {})
     return rewriter, layers, Calibration(bits, rewriter.model.opset, target, [estimate], store)

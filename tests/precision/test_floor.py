@@ -81,7 +81,11 @@ def test_without_inputs(dtype, share, least):
 
 def test_a_floor_for_float16_keeps_the_harmful_part_wide():
     done = optimize(MODEL, dtype="fp16", inputs=sets(2), keep="cosine:0.999999999", verify=False)
-    assert "1 of 3 parts" in done.report.notes[-1]
+    layers = done.report.details["quantization"]["layers"]
+    assert {each["name"]: each["form"] for each in layers}.items() >= {
+        ("a", "float"),
+        ("q", "float16"),
+    }
     assert 0.7 < done.model.ByteSize() / MODEL.ByteSize() < 0.8
     assert done.report.details["quantization"]["quality"] >= 0.999999999
 

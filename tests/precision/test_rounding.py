@@ -7,6 +7,7 @@ from graphopt import GraphoptError
 from graphopt.measure.quality.judging import Quality, judge, pooled
 from graphopt.measure.quality.keep import parse_keep
 from graphopt.measure.quality.measures import MEASURES
+from graphopt.precision.climbing import lowest_height
 from graphopt.precision.ladder import Ladder, Rung
 from graphopt.precision.layer import Offer
 from graphopt.precision.methods.rounding import (
@@ -16,7 +17,6 @@ from graphopt.precision.methods.rounding import (
     round_weights,
 )
 from graphopt.precision.methods.smoothing import Preparation
-from graphopt.precision.search import lowest_height
 
 
 def normal(*shape, seed=0):

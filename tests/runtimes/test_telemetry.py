@@ -1,7 +1,6 @@
 """Runtimes report their use as they are imported. No test here lets one load with that on."""
 
 import ast
-import math
 import os
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from graphopt.measure.worker import Child
+from graphopt.measure.worker import Worker
 from tests.harness import parse
 from tests.runtimes.errands import SWITCH, openvino_errand, switch_at_import
 
@@ -37,13 +36,13 @@ def test_it_is_off_in_a_callers_process_whose_environment_stays_as_it_was(chosen
 
 
 def test_it_is_off_in_a_child(chosen):
-    with Child() as child:
-        assert child.call(math.inf, switch_at_import)[0] == (chosen or "1")
+    with Worker() as child:
+        assert child.call(switch_at_import)[0] == (chosen or "1")
     assert os.environ.get(SWITCH) == chosen
 
 
 def test_openvino_runs_without_the_part_that_reports():
     model = parse("g () => (float y) { y = Constant<value = float {1}>() }").SerializeToString()
-    with Child() as plain, Child() as ours:
-        assert plain.call(math.inf, openvino_errand, None) == ["openvino.tools.ovc.convert"]
-        assert ours.call(math.inf, openvino_errand, model) == [["y"]]
+    with Worker() as plain, Worker() as ours:
+        assert plain.call(openvino_errand, None) == ["openvino.tools.ovc.convert"]
+        assert ours.call(openvino_errand, model) == [["y"]]

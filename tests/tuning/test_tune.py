@@ -11,7 +11,7 @@ from graphopt.analysis.sizes import typical_shape
 from graphopt.ir.contest import Referee
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import model_to_proto
-from graphopt.measure.worker import Child
+from graphopt.measure.worker import Worker
 from graphopt.options import Options
 from graphopt.pipeline.running import transform
 from graphopt.runtimes import Mode, OrtSession
@@ -39,18 +39,17 @@ BRANCHED_FEEDS = {"flag": np.array(True), "x": SIGNAL, "keep": np.arange(300) % 
 
 def tuned(model, feeds):
     loaded = read_model(model)
-    with TimingReferee(target_for(OPTIONS), feeds, lambda _message: None) as referee:
+    with Worker() as worker:
+        referee = TimingReferee(target_for(OPTIONS), feeds, worker, lambda _message: None)
         transform(loaded, OPTIONS, referee=referee)
     return model_to_proto(loaded), referee
 
 
 def test_the_sample_has_sizes_that_depend_on_data_in_the_branch_that_ran():
-    model, child = read_model(parse(BRANCHED, w=WEIGHTS["w"])), Child()
+    model = read_model(parse(BRANCHED, w=WEIGHTS["w"]))
     Rewriter(model).refresh()
-    try:
-        sample = take_sample(model, BRANCHED_FEEDS, child)
-    finally:
-        child.stop()
+    with Worker() as worker:
+        sample = take_sample(model, BRANCHED_FEEDS, worker)
     assert sample.shapes["kept"] == sample.shapes["y"] == (1, 32, 200)
     assert "soft" not in sample.shapes
     kept = next(node.output for node in model.walk() if node.op == "Compress")

@@ -75,7 +75,7 @@ def test_large_activations_of_a_model_without_weights_get_room():
 @linux_only
 def test_a_worker_that_is_killed_gives_no_verdict():
     with verifier_for(parse(RELU), Options()) as verifier:
-        verifier._child.process.kill()
+        verifier._worker.start().popen.kill()
         assert verifier.check(subject_of(parse(RELU))).status == "unverified"
 
 
@@ -89,7 +89,7 @@ from graphopt.options import Options
 from graphopt.job.verifying import verifier_for
 subprocess.Popen = partial(subprocess.Popen, pass_fds=[int(sys.argv[2])])
 verifier = verifier_for(sys.argv[1], Options(verify_timeout=1e6))
-while not verifier._child.announced:
+while not verifier._worker.start().announced:
     time.sleep(0.01)
 os.kill(os.getpid(), 9)
 """

@@ -166,6 +166,6 @@ def _outcomes(tasks: Sequence[Task], options: Options, jobs: int) -> Generator[O
     bar, together = ProgressBar(len(tasks)), jobs > 1 and len(tasks) > 1
     with closing(run_in_processes(tasks, options, jobs)) as pooled:
         for task in tasks:
-            with bar.working_on(task.source.name):
+            with bar.working_on(Path(str(task.source)).name):
                 outcome = next(pooled) if together else run_task(task, options, bar)
             yield outcome

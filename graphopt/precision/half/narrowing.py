@@ -19,15 +19,13 @@ from graphopt.verification.policy import HALF_SUFFIX
 _NODE, _WEIGHT = "narrow_node", "narrow_weight"
 
 
-def bans_for(names: Iterable[str]) -> frozenset[tuple[str, str]]:
-    """What a log must ban to keep the nodes with these first outputs in float32."""
-    return frozenset((_NODE, name) for name in names)
-
-
-def narrow(rewriter: Rewriter, peaks: Mapping[Value, float]) -> None:
+def narrow(
+    rewriter: Rewriter, peaks: Mapping[Value, float] | None = None, kept: Iterable[Node] = ()
+) -> None:
+    """`peaks` has the largest size of each measured value. The `kept` nodes stay float32."""
     model, halves = rewriter.model, Copies(rewriter, dtypes.FLOAT16, HALF_SUFFIX)
     magnitudes = Magnitudes(model, peaks)
-    kept = {node for node in model.walk() if not rewriter.allows(_NODE, node)}
+    kept = {*kept, *(node for node in model.walk() if not rewriter.allows(_NODE, node))}
     plan = plan_for(model, magnitudes, kept)
     # Behind a smaller weight, `simplify` would fold the Cast again.
     least = max(LARGE, 4 * rewriter.budget.per_edit)

@@ -1,9 +1,5 @@
 """Keeps in float32 what went wrong in true float16 although the plan saw no danger."""
 
-from dataclasses import replace
-
-from graphopt.ir.log import Log
-from graphopt.precision.half.narrowing import bans_for
 from graphopt.verification import Verification
 
 _MAX_TRIES = 7
@@ -15,9 +11,6 @@ class Widening:
         self.kept: set[str] = set()
         self._tries: list[tuple[set[str], float]] = []  # what each added, and the error before it
         self._enough: set[str] | None = None  # the nodes with which it first went right
-
-    def applied_to(self, log: Log) -> Log:
-        return replace(log, banned=log.banned | bans_for(self.kept))
 
     @property
     def notes(self) -> list[str]:

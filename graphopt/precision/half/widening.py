@@ -9,6 +9,8 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.dtypes import HALVES
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.rewriter import Rewriter
+from graphopt.metadata.dtypes import forget_dtype
+from graphopt.options import Options
 from graphopt.passes.opset.schemas import schema_of
 from graphopt.precision.half.copies import Copies
 
@@ -16,7 +18,10 @@ _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype", "stash_type", "s
 _AS_THEY_ARE = ("Constant", "BitCast")  # a constant is converted for the nodes that read it
 
 
-def widen(rewriter: Rewriter) -> None:
+def widen(rewriter: Rewriter, options: Options) -> None:
+    if options.dtype != "fp32":
+        return
+    forget_dtype(rewriter, "fp16")
     floats = Copies(rewriter, dtypes.FLOAT, "_fp32")
     for node in sorted(rewriter.model.walk(), key=lambda node: node.position):
         if node.alive and _may_widen(node, rewriter.model.opset):

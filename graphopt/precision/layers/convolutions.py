@@ -9,10 +9,11 @@ import numpy as np
 from graphopt.analysis.time import Estimate
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.tensor import Array
+from graphopt.measure.probes import Place, Probe
 from graphopt.passes.save_work.upsampled_convolutions import convolve_rows_before_resize
 from graphopt.precision.forms import IN_INTEGERS, INTEGER, ConvolutionForm
 from graphopt.precision.kernels import runs_in_integers
-from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study, Watch
+from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study
 from graphopt.precision.layers.matrices import pointwise_matrix
 from graphopt.precision.layers.products import Products
 from graphopt.precision.methods.equalization import family_of
@@ -21,7 +22,7 @@ from graphopt.precision.methods.filters import (
     for_integers,
     for_storage,
 )
-from graphopt.precision.methods.images import Seen, by_channel, seen_of, watch_of
+from graphopt.precision.methods.images import Seen, by_channel, probe_of, seen_of
 from graphopt.precision.methods.ranges import Ranges
 from graphopt.precision.regions.fastest import fastest_region, gain_of, images_in, true_share
 from graphopt.precision.regions.roles import (
@@ -97,13 +98,13 @@ class Convolution(Layer):
         matrix = pointwise_matrix(node)
         self.as_product = None if matrix is None else Products([matrix])
 
-    def watches(self) -> list[Watch]:
+    def probes(self) -> list[Probe]:
         node = self.node
         own = [
             v for v in (node.inputs[0], node.output) if channels_of(v) and v.graph.parent is None
         ]
         images = own + (images_in(self.network.roles) if self.is_first else [])
-        return [*map(watch_of, images), *(self.as_product.watches() if self.as_product else ())]
+        return [*map(probe_of, images), *(self.as_product.probes() if self.as_product else ())]
 
     def study(self, calibration: Calibration) -> Study:
         node, filters = self.node, Filters.of(self.node)
@@ -142,7 +143,7 @@ class Convolution(Layer):
             return Study(offers, [] if error is None else [NoiseSite({})])
         # The noise that ranks this layer falls on the channels as its errors do.
         sizes = np.sqrt((error + _TINY) / (error.mean() + _TINY) * power)
-        return Study(offers, [NoiseSite({node.output.name: by_channel(sizes, node.output)})])
+        return Study(offers, [NoiseSite({Place.of(node.output): by_channel(sizes, node.output)})])
 
     def _product_offers(self, calibration: Calibration, power: float) -> Iterator[Offer]:
         """Slower than an integer region, but far more exact, as channels can be smoothed."""

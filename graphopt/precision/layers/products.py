@@ -10,7 +10,7 @@ from graphopt.ir.graph import Model, Value
 from graphopt.ir.tensor import Array
 from graphopt.precision.forms import BLOCK, BLOCKS, INTEGER, ProductForm, Scheme
 from graphopt.precision.kernels import Kernel, product_kernel, table_kernel, weight_grid
-from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study, Watch
+from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study
 from graphopt.precision.layers.matrices import Matrix, Product, find_matrices
 from graphopt.precision.layers.product_errors import errors
 from graphopt.precision.methods.samples import Samples, some_pixels, some_rows
@@ -33,15 +33,17 @@ class Products(Layer):
         self.inputs = matrices[0].shape[0]
         nodes = [product.node for product in self.products] + self.lookups
         digest = some_pixels if any(each.is_of_pixels for each in self.products) else some_rows
-        self._watches = [Watch(value.name, digest) for value in self.data if _is_in_main(value)]
+        self._probes = [
+            Probe(Place.of(value), digest=digest) for value in self.data if _is_in_main(value)
+        ]
         self.name = nodes[0].label
         self.operator = "+".join(node.op for node in nodes[:3]) + "+..." * (len(nodes) > 3)
 
-    def watches(self) -> list[Watch]:
-        return self._watches
+    def probes(self) -> list[Probe]:
+        return self._probes
 
     def samples(self, calibration: Calibration, weights: Array) -> Samples | None:
-        seen = [rows for watch in self.watches() for rows in calibration.seen(watch)]
+        seen = [rows for probe in self.probes() for rows in calibration.seen(probe)]
         return Samples.of(seen, np.linalg.norm(weights, axis=1))
 
     def kernel(self, scheme: Scheme, calibration: Calibration) -> Kernel | None:
@@ -110,7 +112,9 @@ class Products(Layer):
         groups = [(results, power or 0)] * bool(self.products)
         groups += [([node.output for node in self.lookups], of_rows)] * bool(self.lookups)
         return [
-            NoiseSite({value.name: np.array(size**0.5) for value in values if _is_in_main(value)})
+            NoiseSite(
+                {Place.of(value): np.array(size**0.5) for value in values if _is_in_main(value)}
+            )
             for values, size in groups
         ]
 

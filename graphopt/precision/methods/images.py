@@ -7,7 +7,8 @@ import numpy as np
 
 from graphopt.ir.graph import Value
 from graphopt.ir.tensor import Array
-from graphopt.precision.layer import Calibration, Watch
+from graphopt.measure.probes import Place, Probe
+from graphopt.precision.layer import Calibration
 
 _OUTLOOK = 0.7
 _MOST_ELEMENTS = 1 << 17  # of the pixels that are kept of all input sets together
@@ -40,16 +41,16 @@ def by_channel(numbers: Array, image: Value, dtype: type = np.float32) -> Array:
     return np.asarray(numbers.reshape(shape) if np.ptp(numbers) else numbers[0], dtype)
 
 
-def watch_of(image: Value) -> Watch:
-    return Watch(image.name, _digest)
+def probe_of(image: Value) -> Probe:
+    return Probe(Place.of(image), digest=_digest)
 
 
 def seen_of(image: Value, calibration: Calibration) -> Seen | None:
     """None if it was not watched, was always empty, or held a number that is not finite."""
     if image.graph.parent is not None:
         return None
-    watch = watch_of(image)
-    return calibration.store.once(watch, lambda: _merged(calibration.seen(watch)))
+    probe = probe_of(image)
+    return calibration.store.once(probe, lambda: _merged(calibration.seen(probe)))
 
 
 def _digest(image: Array, share: float, rng: np.random.Generator) -> Seen | None:

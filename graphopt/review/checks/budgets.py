@@ -7,7 +7,7 @@ from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.options import Options
-from graphopt.pipeline.running import transform
+from graphopt.pipeline.running import transform_unmeasured
 from graphopt.review.findings import Fault, and_others
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
@@ -39,7 +39,7 @@ def opset(model: Model, limit: int) -> Iterator[Fault]:
 def optimized(model: Model, options: Options) -> Iterator[Fault]:
     """This optimizes `model` itself, so it comes last."""
     log = Log()
-    transform(model, options, log)
+    transform_unmeasured(model, options, log)
     for edit in log.edits[:1]:
         first = f"{edit.rule} at {edit.node!r}{and_others(len(log.edits), 'edit')}"
         yield Fault("not-optimized", edit.node, f"optimize would change the graph: {first}")

@@ -1,12 +1,11 @@
 """Whether a runtime takes a model: by its facts, and by loading it in a process that may crash."""
 
-import time
 from collections.abc import Iterator
 
 from graphopt.ir import facts
 from graphopt.ir.graph import Model
 from graphopt.ir.target import Target
-from graphopt.measure.worker import Child, Died
+from graphopt.measure.worker import Died, TimedOut, Worker
 from graphopt.measure.worker_main import BrokeDown
 from graphopt.passes.fit_target.obstacles import obstacles
 from graphopt.review.findings import Fault, node_named_in
@@ -33,11 +32,12 @@ def loads(source: Source, model: Model, target: Target | None) -> Iterator[Fault
             yield Fault("not-loaded", node.label, message)
             return
     try:
-        with Child() as child:
+        with Worker() as worker:
             # Optimizing could take any time and memory.
-            child.hold(runtime, as_deployed(source, model), Mode.PLAIN)
-            child.call(time.monotonic() + _SECONDS, bool)
-    except TimeoutError:
+            worker.hold(runtime, as_deployed(source, model), Mode.PLAIN).call(
+                bool, seconds=_SECONDS
+            )
+    except TimedOut:
         yield Fault("not-loaded", "", f"{name} did not load the model in {_SECONDS} s")
     except Refused as refusal:
         place = node_named_in(str(refusal), model)

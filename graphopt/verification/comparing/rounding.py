@@ -7,6 +7,7 @@ import numpy as np
 
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
+from graphopt.measure.probes import Place
 from graphopt.runtimes import Refused, Values
 from graphopt.verification.comparing.distance import Distance, distance
 from graphopt.verification.comparing.excerpts import Excerpt
@@ -90,12 +91,12 @@ class Rounding:
         types = tensor_types(values, names).items()
         return {name: dtypes.BFLOAT16 if name in coarse else dtype for name, dtype in types}
 
-    def _noise(self) -> dict[str, tuple[int, float]]:
+    def _noise(self) -> dict[Place, tuple[int, float]]:
         """Whole numbers are sizes, counts or masks, which no rounding changes."""
         cases = [case.feeds | case.values for case in self.original.cases]
         least = _NOISES[dtypes.FLOAT16] if self.policy.half_precision else 0
         types = {
-            name: dtype
+            Place(name): dtype
             for name, dtype in self._types(cases[0], cases[0]).items()
             if dtype in _NOISES and any(_has_fractions(c[name]) for c in cases if name in c)
         }
@@ -104,8 +105,8 @@ class Rounding:
         for node in model.walk():
             is_layer = node.graph is not model.graph and facts.has(node, Trait.LAYER)
             if is_layer and node.output.name and node.output.dtype in _NOISES:
-                types[node.output.name] = node.output.dtype
-        return {name: (dtype, max(least, _NOISES[dtype])) for name, dtype in types.items()}
+                types[Place.of(node.output)] = node.output.dtype
+        return {at: (dtype, max(least, _NOISES[dtype])) for at, dtype in types.items()}
 
 
 def _has_fractions(array: Any) -> bool:

@@ -1,62 +1,46 @@
 """Makes a model tell which branches of its Ifs it took."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator
+
+import numpy as np
 
 from graphopt.ir import dtypes
-from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto, NodeProto
-from graphopt.measure.protos import walk
+from graphopt.ir.proto import GraphProto, ModelProto
+from graphopt.measure.probes import Place, Probe, Probes, Scope, control_flow
+from graphopt.measure.protos import add_node, walk
+from graphopt.runtimes import Values
 
-_TRAIL = "#trail"
-_UNEQUAL_BRANCHES = 11  # the opset from which the results of two branches may differ in shape
+_MARK, _ZERO = "#branch", np.zeros(1, np.int64)
 
 
 class Branches:
-    """Each If gets one more output: the numbers of the branches that ran, nested ones included."""
+    """Each branch gets a constant, which a probe sees if it runs."""
 
     def __init__(self, proto: ModelProto) -> None:
-        self.labels: list[str] = []
-        self.taken: set[int] = set()
-        opset = max((e.version for e in proto.opset_import if e.domain == ""), default=0)
-        self.trails = self._mark_ifs(proto.graph) if opset >= _UNEQUAL_BRANCHES else []
+        self._labels = dict(_marked(proto.graph, ()))
+        self.probes = Probes(proto, self._labels)
+        self.taken: set[Probe] = set()
         bodies = (proto.graph.node, *(function.node for function in proto.functions))
-        ifs = sum(_is_if(node) for body in bodies for node in walk(body))
-        self.untracked = ifs - len(self.labels) // 2
+        ifs = sum(node.op_type == "If" for body in bodies for node in walk(body))
+        self.untracked = ifs - len(self.probes.reached) // 2
 
     @property
     def untaken(self) -> list[str]:
-        return [label for number, label in enumerate(self.labels) if number not in self.taken]
+        return [self._labels[each] for each in self.probes.reached if each not in self.taken]
 
-    def read(self, values: Mapping[str, Any]) -> set[int]:
-        return {int(number) for trail in self.trails for number in values[trail]}
+    def read(self, values: Values) -> set[Probe]:
+        return {probe for probe, visits in self.probes.read(values).items() if visits}
 
-    def takes_another(self, values: Mapping[str, Any]) -> bool:
+    def takes_another(self, values: Values) -> bool:
         return not self.read(values) <= self.taken
 
-    def _mark_ifs(self, graph: GraphProto) -> list[str]:
-        trails: list[str] = []
-        for node in filter(_is_if, graph.node):
-            first, label = len(self.labels), node.name or node.output[0]
-            for attribute in node.attribute:
-                self._mark_branch(attribute.g, f"{attribute.name.split('_')[0]} of {label}")
-            trails.append(f"{_TRAIL}{first}")
-            node.output.append(trails[-1])
-        return trails
 
-    def _mark_branch(self, graph: GraphProto, label: str) -> None:
-        number = len(self.labels)
-        self.labels.append(label)
-        own, whole = f"{_TRAIL}{number}.own", f"{_TRAIL}{number}.whole"
-        parts = [own, *self._mark_ifs(graph)]
-        constant = graph.node.add(op_type="Constant", output=[own])
-        tensor = constant.attribute.add(name="value", type=AttributeProto.TENSOR).t
-        tensor.data_type = dtypes.INT64
-        tensor.dims.append(1)
-        tensor.int64_data.append(number)
-        concat = graph.node.add(op_type="Concat", input=parts, output=[whole])
-        concat.attribute.add(name="axis", type=AttributeProto.INT, i=0)
-        graph.output.add(name=whole).type.tensor_type.elem_type = dtypes.INT64
-
-
-def _is_if(node: NodeProto) -> bool:
-    return node.op_type == "If" and not node.domain and len(node.output) > 0
+def _marked(graph: GraphProto, scope: Scope) -> Iterator[tuple[Probe, str]]:
+    for node, bodies in control_flow(graph, scope):
+        for body, inner in bodies:
+            if node.op_type == "If":
+                name = add_node(body, "Constant", [], f"{_MARK}{len(inner)}", value=_ZERO)
+                side = inner[-1][1].removesuffix("_branch")
+                probe = Probe(Place(name, inner), dtype=dtypes.INT64)
+                yield probe, f"{side} of {node.name or node.output[0]}"
+            yield from _marked(body, inner)

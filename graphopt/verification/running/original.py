@@ -172,7 +172,7 @@ class Original:
                 case.feeds |= {name: case.values[name] for name in self.starts}
 
     def _open(self, runtime: type[Session]) -> Runner:
-        return Runner(runtime, self._marked, [*self.watched, *self.branches.trails])
+        return Runner(runtime, self._marked, [*self.watched, *self.branches.probes.outputs])
 
     def _first_runner(self) -> Runner:
         try:

@@ -5,9 +5,9 @@ from typing import Any
 
 from graphopt.io.packing import unpack
 from graphopt.ir import dtypes
-from graphopt.ir.proto import AttributeProto, GraphProto
+from graphopt.ir.proto import GraphProto
 from graphopt.ir.to_proto import model_to_proto
-from graphopt.measure.protos import copied, defaulted
+from graphopt.measure.protos import add_node, copied, defaulted
 from graphopt.runtimes import Mode, Openable, ReferenceSession, Session, Values
 from graphopt.verification.running.programs import Program
 
@@ -46,10 +46,6 @@ class Runner:
 def _float_interface(graph: GraphProto) -> tuple[set[str], set[str]]:
     """Cast the exotic inputs and outputs from and to float. Returns the names of both."""
 
-    def cast(source: str, target: str, dtype: int) -> None:
-        node = graph.node.add(op_type="Cast", input=[source], output=[target])
-        node.attribute.add(name="to", type=AttributeProto.INT, i=dtype)
-
     inputs: set[str] = set()
     outputs: set[str] = set()
     weights = defaulted(graph)
@@ -57,13 +53,13 @@ def _float_interface(graph: GraphProto) -> tuple[set[str], set[str]]:
         declared = value.type.tensor_type
         if dtypes.is_exotic(declared.elem_type) and value.name not in weights:
             inputs.add(value.name)
-            cast(value.name + _AS_FLOAT, value.name, declared.elem_type)
+            add_node(graph, "Cast", [value.name + _AS_FLOAT], value.name, to=declared.elem_type)
             value.name, declared.elem_type = value.name + _AS_FLOAT, dtypes.FLOAT
     for value in graph.output:
         declared = value.type.tensor_type
         if dtypes.is_exotic(declared.elem_type):
             if value.name not in inputs | outputs:
-                cast(value.name, value.name + _AS_FLOAT, dtypes.FLOAT)
+                add_node(graph, "Cast", [value.name], value.name + _AS_FLOAT, to=dtypes.FLOAT)
             outputs.add(value.name)
             value.name, declared.elem_type = value.name + _AS_FLOAT, dtypes.FLOAT
     return inputs, outputs

@@ -93,7 +93,7 @@ class _Trials:
         has_floats = any(value.dtype in dtypes.FLOATS for value in self.filler.inputs)
         # A new layout changes the order in which such an operator meets a NaN.
         steady = ops.isdisjoint(facts.ops_with(Trait.ORDER_DEPENDENT))
-        if has_floats and not self.policy.half_precision and steady:
+        if has_floats and not self.policy.modest_inputs and steady:
             self._try(NAN, [self._feeds(self.recipe, Style.NAN)])
         lengths = list(self.sizer.lengths)[:3]
         ones = replace(self.recipe, batch=1, forced=tuple((group, 1) for group in lengths))
@@ -112,7 +112,7 @@ class _Trials:
         costly = self.original.work > _ENOUGH_WORK / 5
         recipe = replace(self.recipe, batch=1 if costly else 3)
         # A big net has large activations of its own, and half precision has no room for more.
-        style = Style.QUIET if costly or self.policy.half_precision else Style.WIDE
+        style = Style.QUIET if costly or self.policy.modest_inputs else Style.WIDE
         for each in self._distinct([recipe.climbed(1), recipe, self.recipe]):
             kind = "other sizes" if self._is_resized(each) else "random"
             for feeds in (self._feeds(each, s, 1) for s in (style, self.style)):

@@ -5,9 +5,7 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
 from graphopt import GraphoptError, optimize
-from graphopt.options import Options
-from graphopt.precision import half
-from graphopt.precision.half.narrowing import bans_for
+from graphopt.precision.half.narrowing import narrow
 from graphopt.runtimes import Openable, OrtSession
 from tests.harness import loaded, make_feeds, optimized, run, sketch
 
@@ -18,7 +16,7 @@ WEIGHTS = {"w": WEIGHT, "v": WEIGHT.reshape(256, 64) / 2, "gain": (256,)}
 
 def computed_in_half(model, feeds=None):
     """onnx.reference rounds each value as its type says."""
-    result = optimized(model, dtype="fp16", inputs=[feeds] if feeds else [])
+    result = optimize(model, dtype="fp16", inputs=[feeds] if feeds else [], verify=False).model
     onnx.checker.check_model(result, full_check=True)
     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
     feeds = feeds or make_feeds(model)
@@ -114,9 +112,8 @@ def test_quantization_scales_stay():
 
 
 def test_a_node_can_be_kept_with_its_weight():
-    rewriter, _ = loaded(sketch(X, "a = MatMul(x, w) y = MatMul(a, v)", **WEIGHTS))
-    rewriter.log.banned |= bans_for(["a"])
-    half.convert(rewriter, Options(dtype="fp16"))
+    rewriter, values = loaded(sketch(X, "a = MatMul(x, w) y = MatMul(a, v)", **WEIGHTS))
+    narrow(rewriter, kept=[values["a"].producer])
     products = [node for node in rewriter.model.graph.nodes if node.op == "MatMul"]
     types = [node.inputs[1].tensor.dtype for node in products]
     assert types == [TensorProto.FLOAT, TensorProto.FLOAT16]

@@ -1,0 +1,213 @@
+"""One model's trip from its original to a written and verified result, not yet in its place.
+
+What only some options need is imported on use, to keep the start quick.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphopt.data.given import given_sets
+from graphopt.data.raw_inputs import raw_inputs
+from graphopt.io import StagedModel
+from graphopt.ir.contest import Referee
+from graphopt.ir.graph import Model
+from graphopt.ir.log import Log
+from graphopt.job.blame import Blame
+from graphopt.job.destinations import Task
+from graphopt.job.option_checks import doubts, doubts_about_shapes
+from graphopt.job.placement import Placement
+from graphopt.job.report import Census, Report, detached
+from graphopt.job.verifying import objection, subject_of, verifier_for
+from graphopt.measure.worker import Worker
+from graphopt.metadata.dtypes import has_dtype
+from graphopt.options import NARROW_BITS, QUANTIZED_BITS, Options
+from graphopt.passes import Remarks
+from graphopt.pipeline.running import Progress, transform
+from graphopt.pipeline.stages import PIPELINE, REHEARSAL, narrowing_stages
+from graphopt.precision.half.retrying import Widening
+from graphopt.sources import read_model, stored_size
+from graphopt.targets import target_for
+from graphopt.verification import Verification
+
+if TYPE_CHECKING:
+    from graphopt.job.narrowing import Narrowing
+    from graphopt.precision.layer import Offer
+    from graphopt.verification.verifier import Verifier
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that decides a candidate. The same plan gives the same model."""
+
+    forms: Sequence[Offer] | None = None  # for each layer of the float result; None builds that
+    kept_wide: frozenset[str] = frozenset()  # nodes that went wrong in float16
+    banned: frozenset[tuple[str, str]] = frozenset()  # edits that verification has rolled back
+    limit: int | None = None  # of the edits, while a faulty one is looked for
+
+
+class Candidate(NamedTuple):
+    model: Model
+    log: Log
+    remarks: Remarks
+
+
+class Trip:
+    """The drafts stay on disk for as long as `files` is open."""
+
+    staged: StagedModel  # the best result so far
+
+    def __init__(
+        self, task: Task, options: Options, progress: Progress, worker: Worker, files: ExitStack
+    ) -> None:
+        """Raises GraphoptError on bad options or inputs, before any long work."""
+        self.source, self.options, self.progress = task.source, options, progress
+        self.worker, self.files, self.placement = worker, files, Placement(task, options)
+        progress("read")
+        original = self._read()
+        self._unedited: Model | None = original
+        self.placement.read_files.add(original.weight_files)
+        self._rehearse()
+        self.sets = given_sets(original, options)
+        before = Census.of(original, stored_size(self.source, original))
+        path = None if self.placement.source is None else str(self.placement.source)
+        self.report = Report(path, None, before, before, Verification("skipped"))
+        self.report.warnings += [*doubts(options), *doubts_about_shapes(options, original)]
+        self.narrowing: Narrowing | None = None
+        if options.dtype in NARROW_BITS:
+            from graphopt.job.narrowing import Narrowing
+
+            self.narrowing = Narrowing(self.source, original, options, self.sets, worker, progress)
+        self.float_options = self.narrowing.float_options if self.narrowing else options
+        self.referee, self._dumps = self._referee(), count(1)
+
+    def run(self) -> None:
+        """Leaves the result in `staged`, and tells of it in `report`."""
+        report = self.report
+        with ExitStack() as processes:
+            self.verifier = (
+                processes.enter_context(self._verifier()) if self.options.verify else None
+            )
+            self._accept(*self._verified(Plan()))
+            if self.narrowing is not None and not objection(self.options, report.verification):
+                self._narrow(self.narrowing)
+            if self.verifier and report.verification.status == "verified" and report.edits:
+                self.progress("time")
+                report.speed = self.verifier.speed()
+        report.after = Census.of(self.staged.model, self.staged.size)
+        report.objection = objection(self.options, report.verification)
+
+    def build(self, plan: Plan, is_draft: bool = False) -> Candidate:
+        """The only way to a candidate. Only a draft is dumped and shows its edits."""
+        log = Log(self.options.diff and is_draft, plan.limit, plan.banned)
+        if plan.forms is None:
+            model, self._unedited = self._unedited or self._read(), None
+            stages, self._dumps = PIPELINE, count(1)
+        else:
+            assert self.narrowing is not None
+            model, search, forms = self.narrowing.float_copy(), self.narrowing.search, plan.forms
+            stages = narrowing_stages(
+                self.options.dtype, lambda rewriter: search.apply(rewriter, forms, plan.kept_wide)
+            )
+        options, dumps = self.float_options, self._dumps if is_draft else None
+        remarks = transform(model, options, log, self.progress, self.referee, stages, dumps)
+        return Candidate(model, log, remarks)
+
+    def _verified(self, plan: Plan) -> tuple[Candidate, StagedModel, Verification]:
+        """Mends the plan until its draft stands, or nothing is left to mend."""
+
+        def verdict_on(part: Log) -> Verification:
+            with ExitStack() as files:
+                return self._draft(replace(plan, banned=part.banned, limit=part.limit), files)[2]
+
+        blame, widening = Blame(verdict_on), Widening()
+        while True:
+            with ExitStack() as files:
+                candidate, staged, verdict = self._draft(plan, files)
+                is_widened = widening.widen_first_fault(verdict)
+                if not is_widened and not blame.undo_first_fault(candidate.log, verdict):
+                    self.files.enter_context(files.pop_all())
+                    self.report.rolled_back += blame.undone
+                    candidate.remarks.notes += widening.notes
+                    return candidate, staged, verdict
+            plan = replace(plan, banned=blame.banned, kept_wide=frozenset(widening.kept))
+
+    def _draft(self, plan: Plan, files: ExitStack) -> tuple[Candidate, StagedModel, Verification]:
+        candidate = self.build(plan, is_draft=plan.limit is None)
+        self.progress("write")
+        staged = files.enter_context(self.placement.staged(candidate.model))
+        in_float = self.report.verification
+        if self.verifier is None or (plan.forms is not None and in_float.status != "verified"):
+            return candidate, staged, in_float
+        self.progress("verify")
+        result = subject_of(staged.path)
+        if plan.forms is not None and self.options.dtype in QUANTIZED_BITS:
+            return candidate, staged, self.verifier.check_quantized(result, in_float)
+        return candidate, staged, self.verifier.check(result, in_half=plan.forms is not None)
+
+    def _accept(self, candidate: Candidate, staged: StagedModel, verdict: Verification) -> None:
+        self.staged, self.report.verification = staged, verdict
+        self.report.edits += map(detached, candidate.log.edits)
+        self.report.add(candidate.remarks)
+
+    def _narrow(self, narrowing: Narrowing) -> None:
+        from graphopt.precision.reporting import remarks_on
+
+        report, dtype = self.report, self.options.dtype or ""
+        if has_dtype(self.staged.model, dtype):
+            did = "quantized this model" if dtype in QUANTIZED_BITS else "made this model float16"
+            report.notes.append(f"graphopt has {did} before, so it stays as it is")
+            return
+        # Beside the float file, since a runtime reads a candidate's weights from one folder.
+        folder = Path(tempfile.mkdtemp(dir=self.staged.path.parent))
+        search = narrowing.start(
+            self.staged, report.verification, folder, lambda forms: self.build(Plan(forms)).model
+        )
+        for forms in search.choices():
+            is_narrowed = any(offer.form is not None for offer in forms)
+            draft = self._verified(Plan(forms)) if is_narrowed else None
+            staged = draft[1] if draft else self.staged
+            has_failed = draft is not None and draft[2].status == "failed"
+            if has_failed or search.holds(staged.path, staged.model):
+                if draft:
+                    self._accept(*draft)
+                report.add(remarks_on(search))
+                return
+        reason = f"even in float, the quality is {search.quality:g}, below the floor"
+        report.verification = Verification("failed", reason)
+
+    def _read(self) -> Model:
+        return read_model(self.source, self.options.outputs)
+
+    def _rehearse(self) -> None:
+        """Mistakes in these options would show late, or as faults of the original."""
+        options = self.options
+        if options.start_at or options.rename or raw_inputs(options):
+            # A step's inputs and outputs are not there yet.
+            options = replace(options, passes=(), rename={} if options.as_step else options.rename)
+            transform(self._read(), options, stages=REHEARSAL)
+
+    def _verifier(self) -> Verifier:
+        """Under a floor, the search runs every set, so the first few will do here."""
+        from graphopt.verification.verifier import KEPT_SETS
+
+        sets, options = self.sets, self.options
+        if options.dtype in QUANTIZED_BITS:
+            sets = sets.part(slice(max(KEPT_SETS, len(options.expect))))
+        return verifier_for(self.source, self.float_options, True, self.progress, sets)
+
+    def _referee(self) -> Referee | None:
+        if not self.options.tune:
+            return None
+        from graphopt.job.result_inputs import translated, with_starts
+        from graphopt.tuning.referee import TimingReferee
+
+        sets = with_starts(self.sets, self.source, self.options, self.worker)
+        feeds = translated(sets, self.options, renamed=False).first_feeds()
+        return TimingReferee(target_for(self.options), feeds, self.worker, self.progress)
