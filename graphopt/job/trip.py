@@ -170,17 +170,11 @@ class Trip:
             self.staged, report.verification, folder, lambda forms: self.build(Plan(forms)).model
         )
         for forms in search.choices():
-            is_narrowed = any(offer.form is not None for offer in forms)
-            draft = self._verified(Plan(forms)) if is_narrowed else None
-            staged = draft[1] if draft else self.staged
-            has_failed = draft is not None and draft[2].status == "failed"
-            if has_failed or search.holds(staged.path, staged.model):
-                if draft:
-                    self._accept(*draft)
-                report.add(remarks_on(search))
-                return
-        reason = f"even in float, the quality is {search.quality:g}, below the floor"
-        report.verification = Verification("failed", reason)
+            candidate, staged, verdict = self._verified(Plan(forms))
+            if verdict.status == "failed" or search.holds(staged.path, staged.model):
+                self._accept(candidate, staged, verdict)
+                break
+        report.add(remarks_on(search))
 
     def _read(self) -> Model:
         return read_model(self.source, self.options.outputs)

@@ -74,16 +74,20 @@ class Search:
         self.quality = math.nan  # of the last file that was measured
 
     def choices(self) -> Iterator[list[Offer]]:
-        """The best one. Each further one is wider, for when a written file has missed the floor."""
+        """The best one. Each further one is wider, for when a written file has missed the floor.
+
+        They end where nothing is narrowed any more.
+        """
         if self.floor is not None:
             self._climb(self.floor)
             if not all(offer.keeps_kernel for offer in self.offers) and self._is_slower():
                 self.ladder, self.was_slower = self._ladder(lambda offer: offer.keeps_kernel), True
                 self._climb(self.floor)
-        yield self.offers
-        while self.floor is not None and self.height < self.ladder.top:
-            self._climb(self.floor, above=self.height)
+        while any(offer.form is not None for offer in self.offers):
             yield self.offers
+            assert self.floor is not None
+            self._climb(self.floor, above=self.height)
+        self.quality = self.floor.best if self.floor else math.nan
 
     @property
     def offers(self) -> list[Offer]:

@@ -8,7 +8,7 @@ from graphopt.analysis.time import Estimate
 from graphopt.io.packing import pack
 from graphopt.measure.probes import ProbedSession
 from graphopt.options import Options
-from graphopt.precision.kinds import find_layers
+from graphopt.precision.kinds import Kinds
 from graphopt.precision.layer import Calibration
 from graphopt.precision.store import Store
 from graphopt.runtimes import Mode
@@ -27,7 +27,7 @@ def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS, target="onnxruntime"
     target = target_for(Options(target=target))
     rewriter, _ = loaded(model, target=target)
     rewriter.keep_loadable_in([target])
-    layers, store = find_layers(rewriter.model), Store(folder)
+    layers, store = Kinds("int8").find_layers(rewriter.model), Store(folder)
     probes = [probe for layer in layers for probe in layer.probes()]
     session = ProbedSession(pack(rewriter.model), probes, Mode.PLAIN)
     for feeds in sets if probes else ():

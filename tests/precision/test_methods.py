@@ -6,7 +6,7 @@ import pytest
 
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.precision.forms import ConvolutionForm
-from graphopt.precision.kinds import apply_offers
+from graphopt.precision.kinds import Kinds
 from graphopt.precision.layer import Offer
 from graphopt.precision.methods import filters, ranges
 from graphopt.precision.spellings import convolutions, matrices, qlinear
@@ -29,7 +29,7 @@ def narrowed(tmp_path_factory):
         folder, sets = tmp_path_factory.mktemp("store"), [{"x": data(seed)} for seed in range(8)]
         rewriter, layers, calibration = calibrated(model, folder, sets, target=target, bits=4)
         offers = [offer_of(layer, label, calibration) for layer in layers]
-        apply_offers(rewriter, offers, calibration)
+        Kinds("int8").apply(rewriter, offers, calibration)
         return model_to_proto(rewriter.model)
 
     return narrowed

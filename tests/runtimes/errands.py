@@ -73,3 +73,7 @@ def openvino_errand(model):
 
             seen.append(list(RUNTIMES["openvino"](Openable(model)).run({})))
     return seen
+
+
+def half_as_fast(*_):
+    return 0.5

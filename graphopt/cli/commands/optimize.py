@@ -28,6 +28,7 @@ _FILES, _PASSES, _SCRIPTS = "Files", "Passes", "Scripts and hooks"
 _files, _passes, _scripts = map(flags.in_panel, (_FILES, _PASSES, _SCRIPTS))
 _speed, _surgery = flags.in_panel("Speed and quality"), flags.in_panel("Inputs and outputs")
 _verifying, _training = flags.in_panel("Verification"), flags.in_panel("Training")
+_KEEP = "The floor of quality: cosine, correlation, top1, ctc, overlap, or FILE.py:FUNCTION."
 
 
 class Choice(StrEnum):
@@ -42,7 +43,7 @@ def register(app: typer.Typer) -> None:
 def optimize(
     models: Annotated[list[Path], Argument(help="ONNX files or Paddle programs.")],
     output: flags.Output = None,
-    target: Annotated[str | None, Option(help="Let the result depend on this runtime.")] = None,
+    target: Annotated[str | None, Option(help="onnxruntime[:VERSION], openvino or opencv.")] = None,
     dtype: Annotated[str | None, Option(metavar="int8", help="int8, int4, fp16 or fp32.")] = None,
     inputs: flags.Inputs = None,
     input_shape: Annotated[
@@ -58,7 +59,7 @@ def optimize(
     ] = None,
     jobs: Annotated[int, _files("Models to work on at once.", "N", "--jobs", "-j", min=1)] = 1,
     tune: Annotated[bool, _speed("Time the alternatives on this machine.", None, "--tune")] = False,
-    keep: Annotated[str | None, _speed("The floor of quality.", "top1:0.98")] = None,
+    keep: Annotated[str | None, _speed(_KEEP, "top1:0.98")] = None,
     keep_output: Annotated[str | None, _speed("The output to measure.", "NAME")] = None,
     time_limit: Annotated[float | None, _speed("Seconds to search.", "SECONDS", min=0)] = None,
     opset: Annotated[int | None, _speed("Convert to this opset.", "N")] = None,

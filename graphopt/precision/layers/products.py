@@ -8,6 +8,7 @@ import numpy as np
 from graphopt.analysis.time import Estimate
 from graphopt.ir.graph import Model, Value
 from graphopt.ir.tensor import Array
+from graphopt.measure.probes import Place, Probe
 from graphopt.precision.forms import BLOCK, BLOCKS, INTEGER, ProductForm, Scheme
 from graphopt.precision.kernels import Kernel, product_kernel, table_kernel, weight_grid
 from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study
