@@ -164,16 +164,15 @@ class Convolution(Layer):
         error = _error(self.node, filters, rounded.widened() / filters.by_input(grid.scales), given)
         noise = filters.sums(np.square(filters.weight), grid.noise(given.pixels))
         error = error + noise / _results_per_window(self.node)
-        constraints = ranges.constraints(result)
-        pixels = ranges.seen(result).clipped(constraints.low, constraints.high).pixels
-        return np.asarray(error + ranges.grid(result).noise(pixels))
+        return np.asarray(error + ranges.grid(result).noise(ranges.clipped(result).pixels))
 
 
 def _growth_if_even(image: Value, error: Array, ranges: Ranges) -> float:
     """How many times the harm grows if the input of a hard gate has one step for all channels."""
     if not any(ranges.region.get(user) in GATES for user in image.uses):
         return 1
-    spread, importance = ranges.spread(image), ranges.importance(image)
+    spread = ranges.spread(image)
+    importance = spread**-2  # the weights that read a weak channel make up for its size
     even, fine = (np.square(ranges.grid(image, each).scales) / 12 for each in (spread**0, spread))
     more = _ROUNDINGS_AT_A_GATE * max(float(importance @ (even - fine)), 0)
     return float(1 + more / (importance @ error + _TINY))

@@ -1,6 +1,5 @@
 """Equalizes channels (arXiv 1906.04721): a weak one gets finer levels than a strong one."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,8 +18,6 @@ from graphopt.precision.regions.roles import (
 )
 
 _WEAKEST_CHANNEL = 0.02  # of the strongest; one that was nearly silent may not stay so
-_DEEPEST_SWISH = 0.375  # how far below 0 a HardSwish goes
-_MEAN_SQUARED_SLOPE = 0.3  # of a HardSwish
 
 
 def family_of(image: Value, region: Roles) -> tuple[list[Value], bool]:
@@ -38,31 +35,13 @@ def family_of(image: Value, region: Roles) -> tuple[list[Value], bool]:
 def equalizer(family: Sequence[Seen]) -> Array:
     """What the channels gain, the weights that read them lose, so they are not made quite even."""
     shares = np.max([seen.peaks / (seen.peaks.max() or 1) for seen in family], 0)
-    return _tempered(shares, min(map(_steadiness, family)))
-
-
-def swish_equalizer(seen: Seen, importance: Array) -> Array:
-    """For the input of a HardSwish, whose weak channels reach as far below 0 as its strong ones."""
-    highs, depths = np.maximum(seen.highs.max(0), 0), np.clip(-seen.lows.min(0), 0, 3) / 3
-
-    def shares(high: float) -> Array:
-        return np.asarray(np.maximum(highs / high, depths))
-
-    def noise(high: float) -> float:
-        ranges = _MEAN_SQUARED_SLOPE * (high + 3) ** 2 + (high + _DEEPEST_SWISH) ** 2
-        return float(ranges * importance @ np.square(shares(high)))
-
-    best = shares(min(np.geomspace(0.25, max(highs.max(), 1), 16), key=noise))
-    return _tempered(best / (best.max() or 1), math.sqrt(_steadiness(seen)))
-
-
-def _tempered(shares: Array, trust: float) -> Array:
+    trust = min(map(_steadiness, family))
     return np.asarray(np.maximum(shares.astype(np.float64), _WEAKEST_CHANNEL) ** trust)
 
 
 def _steadiness(seen: Seen) -> float:
     """Near 1 if each channel peaks alike in all input sets. If not, new ones will surprise."""
-    peaks = np.maximum(seen.highs, -seen.lows)[:-1]
+    peaks = np.maximum(seen.highs, -seen.lows)
     usual = float(np.median(peaks, 0).sum() / (peaks.max(0).sum() or 1))
     return usual * (1 - 1 / (len(peaks) + 1))
 

@@ -10,8 +10,8 @@ from graphopt.precision.methods.images import Seen
 
 TOP = 255
 
-_SHARES = 0.93 ** np.arange(24)  # of the extremes that were seen, to try as the range
-_CLIPPING_COUNTS = 4  # times as much as rounding, since its errors all point one way
+_SHARES = 0.93 ** np.arange(24)  # of the extremes, to try as the range; finer steps gain nothing
+# A peak has neighbours nearly as high. With 0, PP-OCR's recognizer has a larger error.
 _PIXELS_AT_A_PEAK = 8
 
 
@@ -64,9 +64,8 @@ class Constraints(NamedTuple):
     least_step: float = 1e-12
 
 
-def best_grid(seen: Seen, spread: Array, importance: Array, constraints: Constraints) -> Grid:
-    weights = importance / (importance.max() or 1) * np.square(spread)
-    low, high = _best_range(seen.clipped(constraints.low, constraints.high), spread, weights)
+def best_grid(seen: Seen, spread: Array, constraints: Constraints) -> Grid:
+    low, high = _best_range(seen.clipped(constraints.low, constraints.high), spread)
     low = min(max(low, constraints.low / spread.min()), constraints.anchor, 0)
     high = max(min(high, constraints.high / spread.max()), constraints.anchor, 0)
     if constraints.zero is not None:
@@ -80,13 +79,14 @@ def best_grid(seen: Seen, spread: Array, importance: Array, constraints: Constra
     return Grid(step, min(math.ceil(-low / step - 0.25), TOP), spread)
 
 
-def _best_range(seen: Seen, spread: Array, weights: Array) -> tuple[float, float]:
+def _best_range(seen: Seen, spread: Array) -> tuple[float, float]:
     """With the least squared error, of rounding and of clipping together."""
+    weights = np.square(spread)
     lows, below = _clipping(-seen.pixels / spread, -seen.lows / spread, seen.total, weights)
     highs, above = _clipping(seen.pixels / spread, seen.highs / spread, seen.total, weights)
     rounded = (seen.pixels != 0).mean(0) @ weights
     rounding = np.square((lows[:, None] + highs) / TOP) / 12 * rounded
-    errors = rounding + _CLIPPING_COUNTS * (below[:, None] + above)
+    errors = rounding + below[:, None] + above
     row, column = np.unravel_index(errors.argmin(), errors.shape)
     return -float(lows[row]), float(highs[column])
 

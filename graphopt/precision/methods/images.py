@@ -10,13 +10,14 @@ from graphopt.ir.tensor import Array
 from graphopt.measure.probes import Place, Probe
 from graphopt.precision.layer import Calibration
 
-_OUTLOOK = 0.7
-_MOST_ELEMENTS = 1 << 17  # of the pixels that are kept of all input sets together
+_MOST_ELEMENTS = (
+    1 << 17
+)  # of the pixels that are kept of all input sets together, to bound the disk
 
 
 class Seen(NamedTuple):
     pixels: Array  # some of them, [pixels, C]
-    lows: Array  # [sets, C], and a last row for what new inputs may reach
+    lows: Array  # [sets, C]
     highs: Array
     mean: Array  # [C]
     square: Array  # the mean square
@@ -71,12 +72,4 @@ def _merged(digests: list[Seen | None]) -> Seen | None:
         return None
     pixels, lows, highs, means, squares, counts = zip(*sets, strict=True)
     mean, square = (np.average(each, 0, counts) for each in (means, squares))
-    least, most = -_with_outlook(-np.concatenate(lows)), _with_outlook(np.concatenate(highs))
-    return Seen(np.concatenate(pixels), least, most, mean, square, sum(counts))
-
-
-def _with_outlook(peaks: Array) -> Array:
-    """New inputs go beyond those seen: the more so, the fewer those were and the more they vary."""
-    top = np.maximum(peaks.max(0), 0)
-    beyond = _OUTLOOK * (top - np.maximum(np.median(peaks, 0), 0)) + top / len(peaks) / 2
-    return np.vstack([peaks, top + beyond])
+    return Seen(np.vstack(pixels), np.vstack(lows), np.vstack(highs), mean, square, sum(counts))
