@@ -121,9 +121,4 @@ def test_both_regions_compute_the_same_with_their_neighbours():
         up = ConvTranspose<strides=[5]>(b, v) r = Relu(up) y = Conv(r, last)"""
     model, referee = sketch("float[1,32,L] x", body, last=(1, 32, 3), **WEIGHTS), Comparing()
     transform(read_model(model), Options(target="onnxruntime"), referee=referee)
-    assert referee.compared >= {
-        "convolve_as_image",
-        "multiply_out_power",
-        "convolve_phases",
-        "split_kernel",
-    }
+    assert referee.compared >= {"convolve_as_image", "multiply_out_power", "split_kernel"}

@@ -13,29 +13,23 @@ from graphopt.passes.save_work import (
     paired_results,
     powers,
     reduce_first,
-    repeat_last,
     residual_blocks,
     resize_last,
     select_first,
     sequences_as_images,
-    transposed_convolutions,
     upsampled_convolutions,
 )
 from graphopt.passes.save_work.equal_shapes import declare_equal_shapes
 
 RULES = [
-    *rules_of(einsums, select_first, reduce_first, repeat_last, broadcasts, powers),
-    *rules_of(transposed_convolutions, narrow_convolutions, sequences_as_images),
+    *rules_of(einsums, select_first, reduce_first, broadcasts, powers),
+    *rules_of(narrow_convolutions, sequences_as_images),
     *rules_of(resize_last, upsampled_convolutions, channel_padding, blocked_spellings),
     *rules_of(residual_blocks),
 ]
 # These always add nodes, so where that is not allowed their offers are not even built.
 _ADDING = rules_of(
-    transposed_convolutions,
-    narrow_convolutions,
-    sequences_as_images,
-    upsampled_convolutions,
-    residual_blocks,
+    narrow_convolutions, sequences_as_images, upsampled_convolutions, residual_blocks
 )
 # What these gain depends too much on the processor to be estimated. They go last, as they hide a
 # layer from the other rules, and are only for float32.

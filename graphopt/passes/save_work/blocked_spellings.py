@@ -96,19 +96,6 @@ def resize_in_blocks(node: Node, build: Builder) -> Value | None:
     return upsampled(build, x, factors, mode="linear", coordinate_transformation_mode=grid)
 
 
-@rule("Conv", if_faster=True)
-def repeat_channels_for_depthwise(node: Node, build: Builder) -> Value | None:
-    """A Conv with several filters for each channel -> one filter for each copy of a channel"""
-    x, outputs = node.inputs[0], channels.channel_count(node.output)
-    count = channels.channel_count(x)
-    if not count or not outputs or count == 1 or node.attrs.get("group", 1) != count:
-        return None
-    if outputs == count or outputs % count or not channels.has_constant_weights(node):
-        return None
-    copies = build.Gather(x, build.ints(np.arange(count).repeat(outputs // count)), axis=1)
-    return build.like(node, [copies, *node.inputs[1:]], group=outputs).output
-
-
 @rule("Split", if_faster=True)
 def split_convolution(node: Node, build: Builder) -> list[Value] | None:
     """Split(f(Conv(x, w))) -> f(Conv(x, w1)), f(Conv(x, w2))"""

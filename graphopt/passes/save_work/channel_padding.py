@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from graphopt.analysis.channel_blocks import GLOBAL_POOLS, WINDOW_POOLS, runs_in_blocks
+from graphopt.analysis.channel_blocks import WINDOW_POOLS, runs_in_blocks
 from graphopt.ir import dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
@@ -18,41 +18,25 @@ from graphopt.targets import speeds_of
 
 
 @rule("Conv", since=7, if_faster=True)
-def pad_pooled_channels(node: Node, build: Builder) -> Mapping[Value, Value] | None:
-    """Pools need whole blocks."""
-    region = _region_from(node, build, speeds_of(build.target).channel_block)
-    if region is None or not any(n.op in (*WINDOW_POOLS, *GLOBAL_POOLS) for n in region.carriers):
-        return None
-    return region.padded(build)
-
-
-@rule("Conv", since=7, if_faster=True)
 def pad_channels(node: Node, build: Builder) -> Mapping[Value, Value] | None:
     """Conv(16 -> 90), depthwise Conv(90), Conv(90 -> 16) -> the same on 92 channels"""
-    speeds = speeds_of(build.target)
-    is_few = (channels.channel_count(node.inputs[0]) or 0) < speeds.channel_block
-    region = _region_from(node, build, speeds.channel_block if is_few else speeds.channel_multiple)
-    if region is None:
+    data, speeds = node.inputs[0], speeds_of(build.target)
+    if data.dtype != dtypes.FLOAT or data.rank not in speeds.blocked_ranks:
+        return None
+    count = channels.channel_count(data) or 0
+    is_few = count < speeds.channel_block
+    multiple = speeds.channel_block if is_few else speeds.channel_multiple
+    if count < 2 or count % multiple == 0:
+        return None
+    region = _Region(node, count, count + -count % multiple)
+    users = [n for n in (*region.carriers, *region.readers) if n.op == "Conv"]
+    # Only the first convolution that reads the channels makes the offer.
+    first = min(users, key=lambda n: (n.position, n.output.name), default=None)
+    if first is not node or any(_may_pool_to_nothing(n, build) for n in region.carriers):
         return None
     # The few channels of a photo are read as they are. Those of a convolution cost a reorder.
     is_slow = bool(region.makers) if is_few else not runs_in_blocks(node, speeds)
     return region.padded(build) if is_slow else None
-
-
-def _region_from(convolution: Node, build: Builder, multiple: int) -> "_Region | None":
-    """None unless this is the first convolution that reads its channels, so as to offer once."""
-    data = convolution.inputs[0]
-    count = channels.channel_count(data) or 0
-    if data.dtype != dtypes.FLOAT or data.rank not in speeds_of(build.target).blocked_ranks:
-        return None
-    if count < 2 or count % multiple == 0:
-        return None
-    region = _Region(convolution, count, count + -count % multiple)
-    users = [n for n in (*region.carriers, *region.readers) if n.op == "Conv"]
-    first = min(users, key=lambda n: (n.position, n.output.name), default=None)
-    if first is not convolution or any(_may_pool_to_nothing(n, build) for n in region.carriers):
-        return None
-    return region
 
 
 def _may_pool_to_nothing(node: Node, build: Builder) -> bool:

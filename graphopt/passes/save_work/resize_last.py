@@ -66,31 +66,9 @@ def _before_resize(node: Node, build: Builder) -> Value:
     return build.like(node, [smaller(value) for value in node.inputs]).output
 
 
-@rule("Concat", if_faster=True)
-def join_before_resize(node: Node, build: Builder) -> Value | None:
-    """Concat(Resize(x), Resize(y)) -> Resize(Concat(x, y)), along the channels"""
-    found = [resize for value in node.inputs if (resize := spatial_resize(value))]
-    if len(found) != len(node.inputs) or not joins_channels(node) or not _are_alike(found):
-        return None
-    return resized_like(build, found[0], build.like(node, [n.inputs[0] for n in found]).output)
-
-
-@rule("GlobalAveragePool", if_faster=True)
-def average_before_resize(node: Node, build: Builder) -> Value | None:
-    """GlobalAveragePool(Resize(x)) -> GlobalAveragePool(x), if each pixel is repeated as often"""
-    resize = spatial_resize(node.inputs[0])
-    if resize is None or not resizes.repeats(resize):
-        return None
-    return build.like(node, resize.inputs[:1]).output
-
-
 def spatial_resize(value: Value) -> Node | None:
     resize = value.made_by(*RESIZES)
     return resize if resize is not None and resizes.is_spatial(resize) else None
-
-
-def joins_channels(concat: Node) -> bool:
-    return bool(concat.attrs.get("axis", 0) % (concat.output.rank or 1) == 1)
 
 
 def is_pointwise(convolution: Node) -> bool:

@@ -42,7 +42,7 @@ def convolve_as_image(node: Node, build: Builder) -> dict[Value, Value] | None:
                 build.position = max(
                     node.position, value.producer.position if value.producer else 0
                 )
-                images[value] = with_height(value, build)
+                images[value] = _with_height(value, build)
         build.position = member.position
         image = images[member.output] = _on_image(member, images, build)
         if any(user not in region for user in member.output.uses):
@@ -50,12 +50,7 @@ def convolve_as_image(node: Node, build: Builder) -> dict[Value, Value] | None:
     return results
 
 
-def prefers_images(build: Builder) -> bool:
-    ranks = speeds_of(build.target).blocked_ranks
-    return 4 in ranks and 3 not in ranks
-
-
-def with_height(value: Value, build: Builder) -> Value:
+def _with_height(value: Value, build: Builder) -> Value:
     """[..., L] -> [..., 1, L]"""
     rank, tensor = value.rank or 0, value.tensor
     if rank < 2:
@@ -74,7 +69,7 @@ def _gains(convolution: Node, build: Builder) -> bool:
         return False
     # Few outputs would leave most of a block empty.
     fills = weight.tensor is not None and weight.tensor.shape[0] > speeds.channel_block / 2
-    return fills and prefers_images(build)
+    return fills and 4 in speeds.blocked_ranks and 3 not in speeds.blocked_ranks
 
 
 def _region_from(first: Node, build: Builder) -> dict[Node, None] | None:

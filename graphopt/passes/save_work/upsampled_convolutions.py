@@ -14,14 +14,13 @@ from graphopt.ir.tensor import Array
 from graphopt.passes.save_work.channels import channel_count, is_dense
 from graphopt.passes.save_work.resize_last import (
     is_pointwise,
-    joins_channels,
     repeated,
     resized_like,
     spatial_resize,
 )
+from graphopt.passes.save_work.windows import TO_THE_END
 
 _IMAGE_RANK = 4
-_TO_THE_END = 2**31 - 1
 
 
 @rule("Conv", since=7, if_faster=True)
@@ -60,7 +59,7 @@ def convolve_rows_before_resize(node: Node, build: Builder) -> Value | None:
         bias = None
     before, after = _pads(node)[axis - 2 :: 2]
     reach = (node.inputs[1].shape or ())[axis] - 1
-    span = {"starts": [reach - before], "ends": [after - reach or _TO_THE_END], "axes": [axis]}
+    span = {"starts": [reach - before], "ends": [after - reach or TO_THE_END], "axes": [axis]}
     return reduce(build.Add, [*plain, build.Slice(reduce(build.Add, shifted), **span)])
 
 
@@ -91,7 +90,7 @@ def _parts(convolution: Node) -> list[Value]:
     if data.rank != _IMAGE_RANK or data.dtype != dtypes.FLOAT or not is_dense(convolution):
         return []
     concat = data.made_by("Concat")
-    parts = concat.inputs if concat is not None and joins_channels(concat) else [data]
+    parts = concat.inputs if concat is not None and concat.attrs.get("axis") in (1, -3) else [data]
     return parts if all(map(channel_count, parts)) else []
 
 

@@ -106,15 +106,6 @@ def test_padding_leaves_alone(case):
     assert not any(32 in shape for shape in weight_shapes(after) if shape)
 
 
-@cases(
-    (IMAGE, "y = Conv<group=16>(x, w)", "Gather Conv", {"w": (32, 1, 5, 5)}),
-    (IMAGE, "y = Conv<group=16>(x, w)", None, {"w": (16, 1, 5, 5)}),
-    (IMAGE, "y = Conv<group=8>(x, w)", None, {"w": (32, 2, 5, 5)}),
-)
-def test_several_filters_for_each_channel(case):
-    check_case(*case, **TARGET)
-
-
 NARROWING = {"w": (8, 16, 1, 1)}
 
 
@@ -124,12 +115,6 @@ NARROWING = {"w": (8, 16, 1, 1)}
     ("float[1,16,9,9] x", "a = Resize(x, , , [1, 16, 40, 50]) y = Conv(a, w)", "Conv Resize"),
     (IMAGE, f"a = Resize(x, , {DOUBLED}) y = Softmax<axis=1>(a)", "Softmax Resize"),
     (IMAGE, f"a = Resize(x, , {DOUBLED}) b = Erf(a) y = Mul(a, b)", "Erf Mul Resize"),
-    (IMAGE, f"a = Resize(x, , {DOUBLED}) y = GlobalAveragePool(a)", "GlobalAveragePool"),
-    (
-        IMAGE,
-        "a = Resize(x, , [1.0, 1.0, 1.5, 1.5]) y = GlobalAveragePool(a)",
-        "Resize GlobalAveragePool",
-    ),
     (IMAGE, f"a = Resize(x, , {DOUBLED}) y = Softmax<axis=3>(a)", "Resize Softmax"),
     (IMAGE, f'a = Resize<mode="linear">(x, , {DOUBLED}) y = Erf(a)', "Resize Erf"),
     (IMAGE, f"a = Resize(x, , {DOUBLED}) y = Conv<pads=[1,1,1,1]>(a, w)", "Resize Conv"),
@@ -246,20 +231,6 @@ def test_a_split_stays_if_its_parts_fill_only_the_smaller_blocks():
     check_rewrite(swapped_halves(48), "Conv Sigmoid Mul Split Concat Conv", **TARGET)
 
 
-def pooled(channels):
-    body = "c = Conv(x, u) p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(c) y = Conv(p, w)"
-    return sketch(IMAGE, body, u=(channels, 16, 1, 1), w=(16, channels, 1, 1))
-
-
-def test_padding_that_suits_both_sizes_of_blocks_is_made():
-    after = check_rewrite(pooled(14), "Conv MaxPool Conv", **TARGET)
-    assert weight_shapes(after) == [(16, 16, 1, 1)] * 2
-
-
-def test_padding_that_would_lose_with_the_larger_blocks_is_not_made():
-    assert weight_shapes(optimized(pooled(6), **TARGET)) == [(6, 16, 1, 1), (16, 6, 1, 1)]
-
-
 @pytest.mark.parametrize(
     ("middle", "inputs"),
     [
@@ -296,7 +267,7 @@ def test_shapes_that_may_broadcast_are_not_declared_equal():
 def test_a_pool_whose_result_may_be_empty_stays_out_of_blocks(height, padded):
     body = "c = Conv(x, w) y = AveragePool<kernel_shape=[2,2]>(c) z = Conv(c, u)"
     model = sketch(f"float[1,8,{height},4] x", body, "y, z", w=(6, 8, 1, 1), u=(8, 6, 1, 1))
-    assert ("Slice" in ops(with_offer_taken(model, "pad_pooled_channels"))) == padded
+    assert ("Slice" in ops(with_offer_taken(model, "pad_channels"))) == padded
 
 
 @pytest.mark.parametrize(("mode", "first"), [("nearest", "Conv"), ("linear", "Resize")])

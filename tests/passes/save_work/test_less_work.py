@@ -171,43 +171,6 @@ def test_reduce_first(case):
     check_case(*case)
 
 
-@cases(
-    (
-        "float[N,1,32] x",
-        "e = Expand(x, [1,50,32]) a = MatMul(e, w) y = Softmax(a)",
-        "y = Expand(Softmax(MatMul(x, float[32,48])), [1,50,1])",
-        {"w": (32, 48)},
-    ),
-    (
-        ROWS,
-        "e = Tile(x, [1,3,1]) y = MatMul(e, w)",
-        "y = Tile(MatMul(x, float[32,32]), [1,3,1])",
-        W,
-    ),
-    (
-        "float[N,40,1] x",
-        "e = Expand(x, [1,1,32]) y = MatMul(e, w)",
-        "y = MatMul(Expand(x, [1,1,32]), float[32,32])",
-        W,
-    ),
-    (
-        "float[N,1,32] x",
-        "e = Expand(x, [1,50,1]) y = Softmax<axis=1>(e)",
-        "y = Softmax<axis=1>(Expand(x, [1,50,1]))",
-    ),
-)
-def test_repeat_last(case):
-    check_case(*case)
-
-
-def test_an_expand_to_a_computed_shape_leaves_the_new_width_open():
-    body = "s = Shape(z) e = Expand(x, s) y = MatMul(e, w)"
-    model = sketch("float[1,1,32] x, float[N,S,32] z", body, w=(32, 48))
-    result = optimized(model, **TARGET)
-    assert ops(result)[-1] == "Expand"
-    assert_equivalent(model, result)
-
-
 def einsum(equation):
     return f'y = Einsum<equation="{equation}">(x, z)'
 
