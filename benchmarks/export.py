@@ -1,4 +1,4 @@
-"""python export.py REPO encoder|decoder|classifier OUTPUT.onnx"""
+"""python export.py REPO encoder|sentiment|decoder|classifier|timm_classifier OUTPUT.onnx"""
 
 import sys
 
@@ -30,11 +30,27 @@ def encoder(repo, rng):
     return Flat(transformers.AutoModel.from_pretrained(repo), call), example, axes
 
 
+def sentiment(repo, rng):
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(repo)
+    example = inputs.words(rng, 1)
+    axes = dict.fromkeys(example, _TOKENS) | {"logits": {0: "batch"}}
+    return Flat(model, lambda model, ids, mask: model(ids, mask).logits), example, axes
+
+
 def classifier(repo, rng):
     model = transformers.AutoModelForImageClassification.from_pretrained(repo)
     example = inputs.pictures("pixel_values", (2, 224, 224))(rng, 0)
     axes = {"pixel_values": {0: "batch", 2: "height", 3: "width"}, "logits": {0: "batch"}}
     return Flat(model, lambda model, pixels: model(pixels).logits), example, axes
+
+
+def timm_classifier(repo, rng):
+    import timm
+
+    model = timm.create_model(f"hf_hub:{repo}", pretrained=True)
+    example = inputs.pictures("pixel_values", (2, 224, 224))(rng, 0)
+    axes = {"pixel_values": {0: "batch"}, "logits": {0: "batch"}}
+    return Flat(model, lambda model, pixels: model(pixels)), example, axes
 
 
 def decoder(repo, rng):
@@ -56,7 +72,8 @@ def decoder(repo, rng):
 
 
 def main(repo, task, path):
-    prepare = {"encoder": encoder, "decoder": decoder, "classifier": classifier}[task]
+    tasks = encoder, sentiment, decoder, classifier, timm_classifier
+    prepare = {each.__name__: each for each in tasks}[task]
     module, example, axes = prepare(repo, np.random.default_rng(0))
     with torch.no_grad():
         torch.onnx.export(

@@ -59,3 +59,17 @@ def speech(rng, size):
     batch, samples, rate = [(1, 576, 16000), (2, 288, 8000)][size]
     state = np.zeros((2, batch, 128), np.float32)
     return {"input": _tones(rng, batch, samples), "state": state, "sr": np.array(rate)}
+
+
+def phonemes(rng, size):
+    """As Piper takes them: between its start and end marks, with a blank after each."""
+    ids = np.zeros([31, 15][size], np.int64)
+    ids[::2] = [1, *rng.integers(14, 39, len(ids) // 2 - 1), 2]
+    without_noise = np.array([0, 1, 0], np.float32)
+    return {"input": ids[None], "input_lengths": np.array([len(ids)]), "scales": without_noise}
+
+
+def styled_phonemes(rng, size):
+    ids = np.pad(rng.integers(43, 69, [4, 9][size]), 1)
+    style = rng.normal(0, 0.1, (1, 256)).astype(np.float32)
+    return {"input_ids": ids[None], "style": style, "speed": np.array([1.5], np.float32)}

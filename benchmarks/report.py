@@ -1,6 +1,7 @@
-"""Turns the stored results into the marked sections of the README and docs/benchmarks.md."""
+"""Turns the stored results into the marked sections of the README and the docs."""
 
 import re
+from collections import defaultdict
 from statistics import geometric_mean
 
 from tools import ENTRANTS, FOR_OPENVINO, PEERS, PLAIN, TRANSFORMERS, TUNED, UNVERIFIED
@@ -170,6 +171,34 @@ def _models(results):
     return _table(["Model", "Nodes", "Bytes", "First input, as timed"], lines)
 
 
+def _runs(results):
+    names = defaultdict(list)
+    for kind, title in (("exact", "Optimizers"), ("quantized", "Quantizers")):
+        for name, row in results[kind].items():
+            names[title, row["commit"]].append(name)
+    lines = [[title, commit, ", ".join(each)] for (title, commit), each in names.items()]
+    return _table(["Benchmark", "Commit", "Models"], lines)
+
+
+def _rules(results):
+    """Each rule's models, with the largest gain first."""
+    gains, noises = defaultdict(dict), []
+    for name, row in results["rules"].items():
+        for mode, label in (("estimated", name), ("tuned", f"{name} with `--tune`")):
+            if mode in row:
+                noises.append(row[mode]["noise"])
+                for rule, gain in row[mode]["gains"].items():
+                    gains[rule][label] = gain
+    lines = []
+    for rule in sorted(gains, key=lambda rule: -max(gains[rule].values())):
+        best, *others = sorted(gains[rule], key=gains[rule].get, reverse=True)
+        elsewhere = ", ".join(f"{name} {_times(gains[rule][name])}" for name in others)
+        lines.append([f"`{rule}`", _times(gains[rule][best]), best, elsewhere])
+    table = _table(["Rule", "Largest gain", "On", "Where else it fires"], lines)
+    least, most = (_times(end(noises, default=1)) for end in (min, max))
+    return f"{table}\n\nTimed against itself, a result shows {least} to {most}, which is noise."
+
+
 def _machine(results):
     machine = results["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
@@ -198,5 +227,7 @@ _SECTIONS = {
     "quantized": _quantized,
     "costs": _costs,
     "models": _models,
+    "runs": _runs,
+    "rules": _rules,
     "machine": _machine,
 }

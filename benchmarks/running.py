@@ -42,7 +42,7 @@ def in_openvino(path):
 RUNTIMES = {"onnxruntime": in_onnxruntime, "openvino": in_openvino}
 
 
-def race(original, results, feeds):
+def race(original, results, feeds, least_seconds=TIMING_SECONDS, least_turns=LEAST_TURNS):
     """The original's seconds, and each result's speed-up: its median over turns that all take."""
 
     def seconds(run, repeats):
@@ -55,8 +55,8 @@ def race(original, results, feeds):
     for run in times:
         run(feeds)  # the first run on a shape allocates, and may compile
     repeats = 1 + int(LEAST_TURN_SECONDS / seconds(original, 2))
-    order, end = list(times), time.monotonic() + TIMING_SECONDS
-    while len(times[original]) < LEAST_TURNS or time.monotonic() < end:
+    order, end = list(times), time.monotonic() + least_seconds
+    while len(times[original]) < least_turns or time.monotonic() < end:
         for run in order:
             times[run].append(seconds(run, repeats))
         order.append(order.pop(0))
