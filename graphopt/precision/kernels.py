@@ -55,7 +55,7 @@ def weight_grid(scheme: Scheme, target: Target) -> Grid:
     if scheme in INTEGER:
         return UNSATURATED_PAIRS if target.pairs_neighbours else UNSATURATED
     if scheme is Scheme.BLOCKS_4:
-        return Grid(-8, 7, BLOCK, (1, 0.93, 0.86))
+        return Grid(-8, 7, BLOCK)
     return EIGHT_BITS if scheme is Scheme.STORED else EIGHT_BITS._replace(block=BLOCK)
 
 

@@ -8,12 +8,14 @@ from graphopt.ir.to_proto import model_to_proto
 from graphopt.precision.forms import ConvolutionForm
 from graphopt.precision.kinds import Kinds
 from graphopt.precision.layer import Offer
-from graphopt.precision.methods import filters, ranges
+from graphopt.precision.layers import product_errors
+from graphopt.precision.methods import equalization, filters, grids, ranges
 from graphopt.precision.spellings import convolutions, matrices, qlinear
 from tests.harness import run, sketch
 from tests.precision.calibrating import calibrated, normal
 
 PRODUCT = sketch("float[N,64] x", "y = MatMul(x, w)", w=normal(64, 64) / 8)
+SAME_CHANNELS = np.eye(16, dtype="f")[:, :, None, None]
 
 
 def offer_of(layer, label, calibration):
@@ -97,6 +99,44 @@ def test_centring_takes_away_what_all_rows_share(error):
         for label in ("dynamic int8, smoothed", "dynamic int8, centred, smoothed")
     )
     assert plain > 5 * centred
+
+
+def test_a_static_range_clips_a_rare_outlier(gain):
+    def data(seed):
+        numbers = rows(seed)
+        numbers[0, 0] = 150 * (seed == 7)
+        return numbers
+
+    assert gain(PRODUCT, data, "static int8", product_errors, "_SHRINKS", (1,)) > 1.5
+
+
+def test_the_range_of_an_image_clips_a_rare_outlier(gain):
+    def data(seed):
+        numbers = normal(1, 16, 128, 128, seed=seed)
+        numbers[0, :, 0, 0] = 100 * (seed == 7)
+        return numbers
+
+    model = sketch("float[1,16,128,128] x", "y = Conv(x, w)", w=normal(16, 16, 1, 1))
+    assert gain(model, data, "static int8", grids, "_SHARES", np.ones(1)) > 1.1
+
+
+def test_the_range_of_an_image_reaches_peaks_that_the_sampled_pixels_miss(gain):
+    def data(seed):
+        numbers = normal(1, 16, 256, 256, seed=seed)
+        numbers[0, :, 9, 9] = 100
+        return numbers
+
+    model = sketch("float[1,16,256,256] x", "y = Conv(x, w)", w=SAME_CHANNELS)
+    assert gain(model, data, "static int8", grids, "_PIXELS_AT_A_PEAK", 0) > 1.5
+
+
+def test_channels_that_are_strong_by_turns_are_hardly_equalized(gain):
+    def data(seed):
+        sizes = np.where(np.arange(16) == seed, 1, 0.05).astype("f")
+        return image(seed) * sizes[:, None, None]
+
+    model = sketch("float[1,16,16,16] x", "y = Conv(x, w)", w=SAME_CHANNELS)
+    assert gain(model, data, "static int8", equalization, "_steadiness", lambda _: 1) > 2
 
 
 def test_equalization_saves_weak_channels(gain):

@@ -34,7 +34,7 @@ def test_no_pair_of_weights_can_saturate(rows, with_feedback):
     assert np.abs(rounded.widened() - weights).max() < 0.15
 
 
-@pytest.mark.parametrize("grid", [UNSATURATED_PAIRS, Grid(-8, 7, 32, (1, 0.9))])
+@pytest.mark.parametrize("grid", [UNSATURATED_PAIRS, Grid(-8, 7, 32)])
 def test_feedback_lessens_the_error_on_new_inputs(grid):
     mixing, weights = normal(8, 96), normal(96, 50, seed=1)
     seen, new = (normal(600, 8, seed=s) @ mixing + normal(600, 96, seed=s) * 0.2 for s in (2, 3))

@@ -17,11 +17,7 @@ from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study
 from graphopt.precision.layers.matrices import pointwise_matrix
 from graphopt.precision.layers.products import Products
 from graphopt.precision.methods.equalization import family_of
-from graphopt.precision.methods.filters import (
-    Filters,
-    for_integers,
-    for_storage,
-)
+from graphopt.precision.methods.filters import Filters, for_integers, for_storage
 from graphopt.precision.methods.images import Seen, by_channel, probe_of, seen_of
 from graphopt.precision.methods.ranges import Ranges
 from graphopt.precision.regions.fastest import fastest_region, gain_of, images_in, true_share

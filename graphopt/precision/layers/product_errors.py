@@ -11,10 +11,9 @@ from graphopt.precision.methods.rounding import Grid, round_weights
 from graphopt.precision.methods.samples import Samples
 from graphopt.precision.methods.smoothing import Preparation
 
-_MOST_ROWS = 256
-_HEADROOM = 1.15  # new inputs go a little further than the samples did
-_SHRINKS = (1, 0.8, 0.6, 0.45)
-_LEFT_BY_FEEDBACK = 0.7  # of the weights' error, roughly, on new inputs
+_MOST_ROWS = 256  # that are looked at, to predict errors quickly
+_SHRINKS = (1, 0.8, 0.6, 0.45)  # of the extremes, to try as a static range
+_LEFT_BY_FEEDBACK = 0.7  # of the weights' squared error; 0.6 on MiniLM in four bits
 
 
 def errors(
@@ -26,9 +25,9 @@ def errors(
 ) -> Iterator[tuple[ProductForm, float, float]]:
     """Each form, with the mean squared error of a result, and that of a row of the table."""
     few = samples.first_sets(_MOST_ROWS)
-    few = replace(few, rows=preparation.data(few.rows))
+    few = few._replace(rows=preparation.data(few.rows))
     prepared = preparation.weights(weights)
-    met, power = np.square(prepared).mean(1), few.mean(np.square(few.rows))
+    met, power = np.square(prepared).mean(1), np.square(few.rows).mean(0)
     gains = 1 if preparation.gains is None else preparation.gains
     missed = {}
     for scheme, grid in grids.items():
@@ -38,7 +37,7 @@ def errors(
         if scheme is Scheme.STATIC:
             form = replace(form, limits=_limits(preparation.data(samples.rows), few))
         of_weights = float(missed[grid] @ power) * (_LEFT_BY_FEEDBACK if has_feedback else 1)
-        of_data = float(few.mean(_squared_steps(form, few)[:, None])[0] / 12 * met.sum())
+        of_data = float(_squared_steps(form, few).mean() / 12 * met.sum())
         yield form, of_weights + of_data, float(np.mean(missed[grid] * np.square(gains)))
 
 
@@ -66,5 +65,4 @@ def _limits(rows: Array, few: Samples) -> tuple[float, float]:
     """The range whose rounding and clipping do the least harm together."""
     low, high = min(float(rows.min()), 0), max(float(rows.max()), 1e-20)
     tried = [(low * shrink, high * shrink) for shrink in _SHRINKS]
-    low, high = min(tried, key=lambda limits: _static_steps(few.rows, *limits).mean())
-    return low * _HEADROOM, high * _HEADROOM
+    return min(tried, key=lambda limits: _static_steps(few.rows, *limits).mean())

@@ -17,7 +17,7 @@ from graphopt.precision.layers.product_errors import errors
 from graphopt.precision.methods.samples import Samples, some_pixels, some_rows
 from graphopt.precision.methods.smoothing import PLAIN, Preparation, block_for, preparations
 
-_MOST_COLUMNS = 192  # that are looked at, to predict errors
+_MOST_COLUMNS = 192  # that are looked at, to predict errors quickly
 # Fewer, as a classifier's head sees, don't show how far new inputs will reach.
 _ROWS_FOR_A_RANGE = 128
 # How often each goes over its input, to find its range and to round it.
@@ -43,9 +43,8 @@ class Products(Layer):
     def probes(self) -> list[Probe]:
         return self._probes
 
-    def samples(self, calibration: Calibration, weights: Array) -> Samples | None:
-        seen = [rows for probe in self.probes() for rows in calibration.seen(probe)]
-        return Samples.of(seen, np.linalg.norm(weights, axis=1))
+    def samples(self, calibration: Calibration) -> Samples | None:
+        return Samples.of([rows for probe in self.probes() for rows in calibration.seen(probe)])
 
     def kernel(self, scheme: Scheme, calibration: Calibration) -> Kernel | None:
         if self.lookups:
@@ -55,13 +54,12 @@ class Products(Layer):
     def study(self, calibration: Calibration) -> Study:
         floats = sum(4 * self.inputs * matrix.shape[1] for matrix in self.matrices)
         times = tuple(self._float_time(each) for each in calibration.workloads)
-        offers, weights = [Offer("float", None, times, floats, keeps_kernel=True)], self.columns()
+        offers, weights = [Offer("float", None, times, floats, keeps_kernel=True)], self._columns()
         if weights is None:
             return Study(offers, [])
-        seen = self.samples(calibration, weights)
+        seen = self.samples(calibration)
         samples = seen or Samples.stand_in(self.inputs)
-        few = samples.first_sets(128)
-        power = float(few.mean(np.square(few.rows @ weights)).mean()) + _TINY
+        power = float(np.square(samples.rows @ weights).mean()) + _TINY
         of_rows = float(np.square(weights).mean()) + _TINY
         has_feedback = seen is not None and not self.lookups
         for preparation, wanted in self._choices(calibration.bits, seen, weights):
@@ -78,7 +76,7 @@ class Products(Layer):
                 offers.append(Offer(form.label, form, taken, size, tuple(relative), is_stored))
         return Study(offers, self._sites(power if seen else None, of_rows))
 
-    def columns(self) -> Array | None:
+    def _columns(self) -> Array | None:
         """A sample of each matrix, in proportion to its size. None if a weight is not finite."""
         step = -(-sum(matrix.shape[1] for matrix in self.matrices) // _MOST_COLUMNS)
         parts = []
@@ -103,7 +101,7 @@ class Products(Layer):
         if seen is not None:
             has_range = len(seen.rows) >= _ROWS_FOR_A_RANGE
             integers = [each for each in INTEGER if has_range or each is not Scheme.STATIC]
-            for each in preparations(seen, weights, block):
+            for each in preparations(seen.rows, weights, block):
                 yield each, [*integers, *(blocks if each is not PLAIN else ())]
         elif not self.lookups:  # the input of a language model's head is far from centred
             yield Preparation(block=block), [Scheme.BY_TOKEN]

@@ -22,7 +22,7 @@ from graphopt.precision.regions.roles import (
     slope_of,
 )
 
-_WORTH_A_NODE = 2  # times less noise, for a spread that weights alone can't take up; a judgement
+_WORTH_A_NODE = 2  # times less noise, for a spread that weights alone can't take up
 _SIGMOID_IS_FLAT = 9  # there it is within 1/8000 of its ends
 _MOVERS = (Role.CLAMP, Role.SELECTION, Role.REPETITION)
 

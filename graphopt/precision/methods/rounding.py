@@ -11,7 +11,7 @@ import numpy as np
 
 from graphopt.ir.tensor import Array
 
-_BATCH = 32  # rows that are compensated together
+_BATCH = 32  # rows that are compensated together, which changes only the time
 _TINY = 1e-30
 
 
@@ -19,7 +19,6 @@ class Grid(NamedTuple):
     low: int
     high: int
     block: int = 0  # rows that share a scale; 0 means all
-    shrinks: tuple[float, ...] = (1,)  # the shares of the largest weight to try as the range
     pair_limit: int = 0  # if set, of the sum of rows 2k and 2k + 1
 
 
@@ -71,7 +70,8 @@ def error_feedback(samples: Array) -> Array:
     count, inputs = samples.shape
     moments = samples.T @ samples
     diagonal = np.einsum("ii->i", moments)
-    # Few samples show correlations that are not there, so those are trusted less.
+    # Few samples show correlations that are not there, so those are trusted less. The hundredth
+    # of the mean is the damping of GPTQ's paper.
     diagonal += diagonal * min(0.3 * inputs / count, 1) + diagonal.mean() * 0.01 + _TINY
     factor = np.linalg.cholesky(moments)
     return np.asarray(factor / factor.diagonal(), np.float32)
@@ -99,11 +99,4 @@ def _scales(blocks: Array, grid: Grid) -> Array:
             full = np.maximum(full, sums / grid.pair_limit)
     else:
         full = np.where(highest > -lowest, largest, -largest) / grid.low  # the longer side takes it
-    if len(grid.shrinks) == 1:
-        return np.asarray(full, np.float32)
-    tried = np.stack([full * shrink for shrink in grid.shrinks])
-    misses = [
-        np.square(_levels(blocks, each[:, None], grid) * each[:, None] - blocks).sum(1)
-        for each in tried
-    ]
-    return np.asarray(np.take_along_axis(tried, np.argmin(misses, 0)[None], 0)[0], np.float32)
+    return np.asarray(full, np.float32)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from graphopt.ir.tensor import Array
 
-_MOST_ROWS = 2048
+_MOST_ROWS = 2048  # of all sets together, to bound the disk and the time
 _STAND_IN_ROWS = 32
 
 
@@ -26,36 +26,23 @@ def some_pixels(image: Array, share: float, rng: np.random.Generator) -> Array:
     return some_rows(np.moveaxis(image, 1, -1), share, rng)
 
 
-@dataclass(frozen=True)
-class Samples:
+class Samples(NamedTuple):
     rows: Array
     starts: Array  # of each input set
-    weights: Array  # [rows, 1]: how much each row's error counts
 
     @staticmethod
-    def of(sets: Sequence[Array], importance: Array) -> "Samples | None":
-        """`importance` is the size of the weights that each input meets."""
+    def of(sets: Sequence[Array]) -> "Samples | None":
         sets = [rows for rows in sets if len(rows)]
         if not sets or not all(np.isfinite(rows).all() for rows in sets):
             return None
-        rows = np.concatenate(sets)
-        # A token with huge results bears a larger error, as a normalization will shrink it.
-        sizes = np.linalg.norm(rows * importance, axis=1, keepdims=True)
-        usual = 2 * np.median(sizes) or 1
-        starts = np.cumsum([0, *map(len, sets[:-1])])
-        return Samples(rows, starts, np.asarray(usual / np.maximum(sizes, usual), np.float32))
+        return Samples(np.concatenate(sets), np.cumsum([0, *map(len, sets[:-1])]))
 
     @staticmethod
     def stand_in(inputs: int) -> "Samples":
         rows = np.random.default_rng(0).standard_normal((_STAND_IN_ROWS, inputs), np.float32)
-        return Samples(rows, np.zeros(1, int), np.ones((len(rows), 1), np.float32))
-
-    def mean(self, rows: Array) -> Array:
-        """Of each column of an array with one row for each sample."""
-        squares = np.square(self.weights[:, 0])
-        return np.asarray(squares @ rows / squares.sum())
+        return Samples(rows, np.zeros(1, int))
 
     def first_sets(self, most_rows: int) -> "Samples":
         count = max(int(np.searchsorted(self.starts, most_rows)), 1)
         end = self.starts[count] if count < len(self.starts) else len(self.rows)
-        return Samples(self.rows[:end], self.starts[:count], self.weights[:end])
+        return Samples(self.rows[:end], self.starts[:count])

@@ -11,9 +11,10 @@ from functools import cache
 import numpy as np
 
 from graphopt.ir.tensor import Array
-from graphopt.precision.methods.samples import Samples
 
-_WIDEST_GAIN = 2.0**7  # a channel that was silent in calibration may speak later
+# A channel that was silent in calibration may speak later, so these two bound its gain.
+_WIDEST_GAIN = 2.0**7
+_QUIETEST = 0.02  # of the mean size
 _LARGE_BLOCK_FROM = 1024  # outputs, beside whose cost the mixing of 64 channels is cheap
 
 
@@ -53,15 +54,6 @@ class Preparation:
 PLAIN = Preparation()
 
 
-def bias_shift(
-    preparation: Preparation, mean: Array | None, weights: Array, rounded: Array
-) -> Array:
-    """What makes the result exact for the mean input: what centring took, and the mean error."""
-    if mean is None:
-        mean = np.zeros(len(weights), "f") if preparation.centre is None else preparation.centre
-    return np.asarray(mean @ weights - preparation.data(mean) @ rounded)
-
-
 @cache
 def hadamard(size: int) -> Array:
     """It is symmetric, and its own inverse."""
@@ -76,11 +68,11 @@ def block_for(inputs: int, outputs: int) -> int:
     return next((size for size in sizes if inputs % size == 0), 0)
 
 
-def preparations(samples: Samples, weights: Array, block: int) -> list[Preparation]:
+def preparations(samples: Array, weights: Array, block: int) -> list[Preparation]:
     """Those worth trying, for the columns in `weights`."""
     found = [PLAIN]
-    for centre in (None, samples.mean(samples.rows)):
-        rows = (samples.rows if centre is None else samples.rows - centre) * samples.weights
+    for centre in (None, samples.mean(0)):
+        rows = samples if centre is None else samples - centre
         found.append(Preparation(centre, _gains(np.abs(rows).max(0), np.abs(weights).max(1))))
         if block:
             # Once channels are mixed, the range follows from their mean squares.
@@ -90,6 +82,6 @@ def preparations(samples: Samples, weights: Array, block: int) -> list[Preparati
 
 
 def _gains(data: Array, weights: Array) -> Array:
-    data, weights = (each + (each.mean() * 0.02 or 1) for each in (data, weights))
+    data, weights = (each + (each.mean() * _QUIETEST or 1) for each in (data, weights))
     gains = np.sqrt(weights / data)
     return np.asarray(np.clip(gains / np.median(gains), 1 / _WIDEST_GAIN, _WIDEST_GAIN), np.float32)

@@ -14,7 +14,7 @@ from graphopt.precision.methods.images import by_channel
 from graphopt.precision.methods.ranges import Ranges
 from graphopt.precision.regions.roles import CLIP_OPSET
 
-NEAR = 0.05  # of a step
+NEAR = 0.05  # of a step: a shift so small is lost in the rounding, and not worth a node
 
 
 class Levels(NamedTuple):

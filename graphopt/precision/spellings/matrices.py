@@ -13,16 +13,15 @@ from graphopt.precision.layer import Calibration
 from graphopt.precision.layers.matrices import Matrix
 from graphopt.precision.layers.products import Products
 from graphopt.precision.methods.rounding import Rounded, error_feedback, round_weights
-from graphopt.precision.methods.smoothing import bias_shift
 from graphopt.precision.store import Store
 
-_CHUNK = 1 << 21  # weights that are rounded at a time
+_CHUNK = 1 << 21  # weights that are rounded at a time, to bound the memory
 
 
 class Stored(NamedTuple):
     levels: Tensor
     scales: Tensor
-    shift: Array  # for the bias to take: what centring moves, and the mean of the rounding error
+    shift: Array | None  # what centring takes from the result, for the bias to give back
 
 
 def stored_weights(
@@ -33,27 +32,18 @@ def stored_weights(
 
 
 def _rounded(layer: Products, form: ProductForm, calibration: Calibration) -> Iterator[Stored]:
-    preparation, columns = form.preparation, layer.columns()
-    samples = None if columns is None else layer.samples(calibration, columns)
-    kernel, grid = (
-        layer.kernel(form.scheme, calibration),
-        weight_grid(form.scheme, calibration.target),
-    )
-    feedback = None
+    preparation, grid = form.preparation, weight_grid(form.scheme, calibration.target)
+    kernel, feedback = layer.kernel(form.scheme, calibration), None
     # What suits a product makes the rows of a tied table worse.
-    if samples is not None and not layer.lookups:
-        feedback = error_feedback(preparation.data(samples.rows) * samples.weights)
-    mean = None if samples is None else samples.mean(samples.rows)
+    if not layer.lookups and (samples := layer.samples(calibration)):
+        feedback = error_feedback(preparation.data(samples.rows))
     for matrix in layer.matrices:
         numbers, step = matrix.numbers(), max(_CHUNK // layer.inputs, 1024)
-        parts, shifts = [], []
-        for chunk in (numbers[:, at : at + step] for at in range(0, numbers.shape[1], step)):
-            parts.append(round_weights(preparation.weights(chunk), grid, feedback))
-            shifts.append(bias_shift(preparation, mean, chunk, parts[-1].widened()))
+        chunks = (numbers[:, at : at + step] for at in range(0, numbers.shape[1], step))
+        parts = [round_weights(preparation.weights(chunk), grid, feedback) for chunk in chunks]
         whole = Rounded(*(np.concatenate(each, 1) for each in zip(*parts, strict=True)))
-        yield Stored(
-            *_tensors(whole, matrix, form, kernel, calibration.store), np.concatenate(shifts)
-        )
+        shift = None if preparation.centre is None else preparation.centre @ numbers
+        yield Stored(*_tensors(whole, matrix, form, kernel, calibration.store), shift)
 
 
 def _tensors(

@@ -11,13 +11,7 @@ import numpy as np
 from graphopt.ir.graph import Node
 from graphopt.precision.methods.grids import TOP, Grid
 from graphopt.precision.methods.images import by_channel
-from graphopt.precision.regions.roles import (
-    Role,
-    bounds_of,
-    channels_of,
-    line_of,
-    slope_of,
-)
+from graphopt.precision.regions.roles import Role, bounds_of, channels_of, line_of, slope_of
 from graphopt.precision.spellings.levels import NEAR, Levels, Results, Spelling
 from graphopt.precision.spellings.qlinear import convolution, gate_by_channel
 from graphopt.precision.spellings.upsampling import repeated

@@ -170,10 +170,10 @@ class _Weights:
     def _bias(self, product: Product) -> Value | None:
         old, shift = product.bias, self.stored.shift
         if old is not None and old.array is not None:
-            return self.build.constant(old.array.reshape(-1) + shift, name=old.name)
-        if self.form.preparation.centre is not None:
-            return self.build.constant(shift, name=f"{self.matrix.weight.name}.shift")
-        return None
+            bias = old.array.reshape(-1) + (0 if shift is None else shift)
+            return self.build.constant(bias, name=old.name)
+        name = f"{self.matrix.weight.name}.shift"
+        return None if shift is None else self.build.constant(shift, name=name)
 
     def rows(self, ids: Value) -> Value:
         build, each, last = self.build, self.form.preparation, ids.rank or 0

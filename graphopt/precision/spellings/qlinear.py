@@ -5,13 +5,11 @@ import numpy as np
 from graphopt.ir.graph import Node
 from graphopt.precision.methods.filters import Filters, corrected_bias, for_integers
 from graphopt.precision.methods.grids import TOP, Grid
-from graphopt.precision.regions.roles import (
-    channels_of,
-)
+from graphopt.precision.regions.roles import channels_of
 from graphopt.precision.spellings.levels import Levels, Results, Spelling
 from graphopt.precision.spellings.upsampling import as_blocks
 
-_GATE_WEIGHT = 64
+_GATE_WEIGHT = 64  # the largest that never saturates, which leaves the bias the finest steps
 
 
 def convolution(spell: Spelling, node: Node, x: Levels) -> Results:
