@@ -37,7 +37,7 @@ def test_each_step_around_a_product_takes_time(tmp_path, labels):
 def test_a_single_row_waits_for_its_weights(tmp_path):
     found = times(tmp_path, 1, 1024)
     assert is_rising([found[label] for label in ("4-bit blocks", "8-bit blocks", "float")])
-    assert found["dynamic int8"] < found["float"] / 3
+    assert 1024**2 * Speeds().weight_byte < found["dynamic int8"] < found["float"] / 3
 
 
 def test_a_tiny_product_is_fastest_in_float(tmp_path):
