@@ -11,7 +11,7 @@ from graphopt.precision.methods.images import Seen
 TOP = 255
 
 _SHARES = 0.93 ** np.arange(24)  # of the extremes, to try as the range; finer steps gain nothing
-# A peak has neighbours nearly as high. With 0, PP-OCR's recognizer has a larger error.
+# The sample may miss a small, bright object in a large image. Its size is a guess.
 _PIXELS_AT_A_PEAK = 8
 
 
