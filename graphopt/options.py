@@ -1,6 +1,7 @@
 """What a user can ask of `optimize`. Each field is a flag of the command."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -11,11 +12,10 @@ from graphopt.errors import GraphoptError
 
 StrPath = str | os.PathLike[str]
 Feeds = Mapping[str, Any]
+Floor = str | tuple[str | Callable[[Any, Any], float], float]
 
 _Chosen = TypeVar("_Chosen")
 
-VERIFY_TIMEOUT = 60.0
-TIME_LIMIT = 420.0
 QUANTIZED_BITS = {"int8": 8, "int4": 4}
 NARROW_BITS = {"fp16": 16, **QUANTIZED_BITS}
 
@@ -42,8 +42,9 @@ class Options:
     tune: bool = False
     opset: int | None = None
     dtype: str | None = None
-    keep: str | tuple[str | Callable[[Any, Any], float], float] | None = None
+    keep: Floor | list[Floor] | Mapping[str, Floor | list[Floor]] | None = None
     keep_output: str | None = None
+    state: Mapping[str, str] = field(default_factory=dict)
     time_limit: float | None = None
     input_layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     output_layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
@@ -52,7 +53,7 @@ class Options:
 
     verify: bool = True
     require_verified: bool = False
-    verify_timeout: float = VERIFY_TIMEOUT
+    verify_timeout: float | None = None
     inputs: Sequence[Feeds | StrPath] = ()
     expect: Sequence[Feeds | StrPath] = ()
 
@@ -95,8 +96,26 @@ def one_by_one(sets: Sequence[Feeds | StrPath]) -> list[Feeds | StrPath]:
             continue
         # macOS leaves a hidden `._name` beside each file that it copies to another disk.
         visible = (path for path in Path(given).iterdir() if not path.name.startswith("."))
-        files = sorted(path for path in visible if path.suffix.lower() == ".npz")
+        files = sorted((path for path in visible if path.suffix.lower() == ".npz"), key=_counted)
         if not files:
             raise GraphoptError(f"{given}: the folder holds no .npz files")
         listed += files
     return listed
+
+
+def _counted(path: Path) -> tuple[list[str | int], str]:
+    """Sorts 2.npz before 10.npz, as a loop wrote them."""
+    parts = enumerate(re.split(r"([0-9]+)", path.name))
+    return [int(part) if place % 2 else part for place, part in parts], path.name
+
+
+def names_code(keep: str) -> bool:
+    """Whether a floor's measure is FILE.py:FUNCTION."""
+    return split_output(keep)[1].count(":") > 1
+
+
+def split_output(keep: str) -> tuple[str | None, str]:
+    """The output that a floor names, if any, and the rest. A file's path may hold a `=` too."""
+    output, has_output, rest = keep.partition("=")
+    is_file = rest.count(":") > 1 and os.path.isfile(keep.rsplit(":", 2)[0])
+    return (output, rest) if has_output and not is_file else (None, keep)

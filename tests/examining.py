@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from graphopt.data.given import given_sets
@@ -19,6 +21,7 @@ def examine():
         task = make_task(
             a, policy_for(options, internal, options.dtype == "fp32"), given_sets(a.model, options)
         )
+        task.policy = replace(task.policy, timeout=options.verify_timeout or task.policy.timeout)
         policy = task.policy.for_float16() if options.dtype == "fp16" else task.policy
         return Examiner(task).check(b.file, pack(b.model), policy)
 

@@ -33,7 +33,7 @@ def _warn_if_odd(typed: str | None) -> str | None:
 Output = Annotated[str | None, written("The file to write, or a folder/.", "--output", "-o")]
 Verify = Annotated[bool, Option(help="Run both models and compare them.")]
 RequireVerified = Annotated[bool, Option(help="Write only a verified result.")]
-VerifyTimeout = Annotated[float, Option(min=0, help="Seconds to verify.")]
+VerifyTimeout = Annotated[float | None, Option(min=0, help="Seconds to verify.")]
 Inputs = Annotated[
     list[Path] | None, Option(metavar="NPZ", help="Real inputs, or a folder of them.")
 ]

@@ -57,6 +57,15 @@ def parse_renames(given: Iterable[str]) -> dict[str, str]:
     return renames
 
 
+def parse_state(given: Iterable[str]) -> dict[str, str]:
+    state: dict[str, str] = {}
+    for text in given:
+        output, name = _split(text, "=", 1, "--state output=input")
+        if state.setdefault(output, name) != name:
+            raise GraphoptError(f"--state: {output!r} can't be both {state[output]!r} and {name!r}")
+    return state
+
+
 def parse_types(given: Iterable[str]) -> dict[str, str]:
     types: dict[str, str] = {}
     for text in given:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from graphopt.cli.terminal import print_warning
 from graphopt.errors import GraphoptError, about
+from graphopt.options import names_code, split_output
 
 FORMAT_VERSION = 1
 _SET_IN_HOOKS = ("PRE_COMMIT", "GIT_INDEX_FILE", "GIT_EXEC_PATH")
@@ -28,8 +29,8 @@ _KEYS = {
     "opset": _Key("optimize", (int,), shapes_result=True),
     "dtype": _Key("optimize", (str,), shapes_result=True),
     "target": _Key("optimize", (str,), shapes_result=True, also_for=("check", "bench")),
-    "keep": _Key("optimize", (str,), opposites=("--keep",)),
-    "keep-output": _Key("optimize", (str,)),
+    "keep": _Key("optimize", (str, list), opposites=("--keep",)),
+    "keep-output": _Key("optimize", (str,), opposites=("--keep-output",)),
     "time-limit": _Key("optimize", (int, float)),
     "trust-dim-names": _Key("optimize", (bool,), shapes_result=True),
     "verify": _Key("optimize", (bool,), opposites=("--require-verified", "--expect")),
@@ -62,20 +63,23 @@ def defaults(command: str, arguments: Sequence[str]) -> dict[str, Any]:
         return {}
     flags = {argument.partition("=")[0] for argument in arguments if argument}
     chosen = {
-        name.replace("-", "_"): _as_flag(_KEYS[name], value)
+        name.replace("-", "_"): _as_flag(name, value)
         for name, value in _read().items()
         if name in own and flags.isdisjoint(_KEYS[name].opposites)
     }
     in_hook = any(name in os.environ for name in _SET_IN_HOOKS)
-    if _names_code(chosen.get("keep", "")) and in_hook and "--trust-settings" not in flags:
+    if any(map(names_code, chosen.get("keep", ()))) and in_hook and "--trust-settings" not in flags:
         raise GraphoptError(
             "`keep` in the settings names a function, which a hook runs only with --trust-settings"
         )
     return chosen
 
 
-def _names_code(keep: str) -> bool:
-    return keep.count(":") > 1
+def _from_folder(keep: str, folder: Path) -> str:
+    """A function's file is named from the folder of the settings."""
+    output, rest = split_output(keep)
+    rest = os.path.join(folder, rest) if names_code(keep) else rest
+    return rest if output is None else f"{output}={rest}"
 
 
 def shaping_options() -> dict[str, Any]:
@@ -84,10 +88,12 @@ def shaping_options() -> dict[str, Any]:
     return {name.replace("-", "_"): value for name, value in chosen if _KEYS[name].shapes_result}
 
 
-def _as_flag(key: _Key, value: Any) -> Any:
+def _as_flag(name: str, value: Any) -> Any:
+    if name.startswith("keep"):  # these flags are repeated
+        return value if isinstance(value, list) else [value]
     if isinstance(value, list):
         return [",".join(value)]  # typer would take an empty list for no value
-    return str(value) if str in key.types else value
+    return str(value) if str in _KEYS[name].types else value
 
 
 def files() -> list[Path]:
@@ -107,8 +113,9 @@ def _read() -> dict[str, Any]:
             table = _table(path) if path.is_file() else None
             if table is not None:
                 chosen = _checked(table)
-                if _names_code(chosen.get("keep", "")):
-                    chosen["keep"] = os.path.join(path.parent, chosen["keep"])
+                if keeps := chosen.get("keep"):
+                    listed = [keeps] if isinstance(keeps, str) else keeps
+                    chosen["keep"] = [_from_folder(each, path.parent) for each in listed]
                 return chosen
     return {}
 

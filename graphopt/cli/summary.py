@@ -1,5 +1,6 @@
 """The screen that ends a run of `optimize`."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from graphopt.verification.speed import Speed
 
 _SHOWN_OPERATORS = 8
 _SHOWN_RULES = 3
+_SHOWN_OUTPUTS = 4
 _LABEL_WIDTH = 24
 _STATUS_STYLES = {"verified": "green", "failed": "bold red", "unverified": "yellow"}
 
@@ -55,10 +57,23 @@ def _lines(report: Report) -> Iterator[Line]:
 
 
 def _quantization_lines(told: dict[str, Any]) -> Iterator[Line]:
-    if told["measure"] is not None:
-        floor = f"{'default ' * told['floor_is_default']}floor {told['floor']:g}"
-        sets = counted(told["input_sets"], "input set")
-        yield f"  quality: {told['measure']} {told['quality']:.6g} ({floor}) on {sets}", "bold"
+    by_output: dict[str, list[dict[str, Any]]] = {}
+    for floor in told.get("floors", ()):
+        by_output.setdefault(floor["output"], []).append(floor)
+    if by_output:
+        fed_back = f", {told['fed_back']:,} of them with the model's own state" * bool(
+            told["fed_back"]
+        )
+        yield f"  quality on {counted(told['input_sets'], 'input set')}{fed_back}", "bold"
+    for output, floors in list(by_output.items())[:_SHOWN_OUTPUTS]:
+        figures = ", ".join(f"{each['measure']} {each['quality']:.6g}" for each in floors)
+        flags = (f"{output}={each['measure']}:{each['floor']:g}" for each in floors)
+        keeps = " ".join(f"--keep {shlex.quote(flag)}" for flag in flags)
+        yield f"    {output}: {figures}", "bold"
+        kind = floors[0]["kind"]
+        yield f"      taken for {kind}, as with {keeps}" if kind else f"      {keeps}", "dim"
+    if len(by_output) > _SHOWN_OUTPUTS:
+        yield f"    and {len(by_output) - _SHOWN_OUTPUTS} more outputs, which --report lists", "dim"
     forms = Counter(layer["form"].partition(",")[0] for layer in told["layers"])
     if forms:
         yield (

@@ -1,6 +1,6 @@
 """Input sets that are read when they are needed, so that memory doesn't grow with their number."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ class InputSet:
     label: str  # for messages: the name of its file, if it has one
     feeds: Values
     expected: Values = field(default_factory=dict)
+    group: Hashable = None  # sets that share one stay on one side when the sets are split
 
 
 class Dataset:

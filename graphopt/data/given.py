@@ -34,6 +34,8 @@ class _Reader:
             raise GraphoptError("each --expect needs the --inputs that it belongs to")
         self.types = {value.name: _dtype(value) for value in model.graph.inputs}
         self.required = [value.name for value in model.graph.inputs if value.default is None]
+        states = (v for v in model.graph.inputs if v.name in options.state.values())
+        self.empty_states = {value.name: _zeros(value) for value in states}
         self.outputs = [value.name for value in model.graph.outputs]
         self.names = set(model.names) if self.expect else set()
         self.floats_are_raw = cache(self._floats_are_raw)
@@ -72,7 +74,9 @@ class _Reader:
                 array, dtype = self._with_channels(name, array), feeds[name].dtype
                 feeds[name] = as_normalized(name, array, raw, dtype, floats_are_raw[name])
         for name in self.required:
-            if name not in arrays and name not in self.options.input_values:
+            if name not in arrays and name in self.empty_states:
+                feeds[name] = self.empty_states[name]
+            elif name not in arrays and name not in self.options.input_values:
                 raise GraphoptError(f"the input {name!r} is missing")
         return feeds
 
@@ -123,6 +127,12 @@ def _arrays(source: Feeds | StrPath) -> dict[str, Any]:
 def fits_pin(shape: Sequence[int], pin: Sequence[int | str]) -> bool:
     sizes = zip(shape, pin, strict=False)
     return len(shape) == len(pin) and not any(isinstance(b, int) and a != b >= 0 for a, b in sizes)
+
+
+def _zeros(state: Value) -> Any:
+    """For a set that leaves its state out. An open size is taken for a batch of one."""
+    declared = state.declared.type.tensor_type.shape.dim if state.declared else ()
+    return np.zeros([max(dim.dim_value, 1) for dim in declared], dtypes.to_numpy(_dtype(state)))
 
 
 def _dtype(value: Value) -> int:

@@ -38,7 +38,8 @@ def optimize(model: Source, **options: Any) -> Result:
     with finished_trips([Task(model, None, is_in_memory=True)], chosen, quiet) as (trip,):
         report, staged = trip.report, trip.staged
         if report.objection:
-            raise GraphoptError(f"{name}: {report.objection}: {report.verification.reason}")
+            causes = filter(None, (name, report.objection, report.verification.reason))
+            raise GraphoptError(": ".join(causes))
         if staged.weights is None:
             result = ModelProto.FromString(staged.path.read_bytes())
         else:

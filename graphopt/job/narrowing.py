@@ -14,16 +14,16 @@ from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.rules import names_of
 from graphopt.job.result_inputs import translated, with_starts
-from graphopt.measure.quality.keep import parse_keep
+from graphopt.measure.quality.keep import Keep, parse_keeps
 from graphopt.measure.worker import Worker
-from graphopt.options import QUANTIZED_BITS, TIME_LIMIT, Options
+from graphopt.options import QUANTIZED_BITS, Options
 from graphopt.passes.lookup_tables import protect_marked
 from graphopt.passes.save_work import TIMED_RULES
 from graphopt.pipeline.running import Progress
 from graphopt.precision.layer import Offer
 from graphopt.precision.layers.convolutions import RULES_FOR_FLOAT_ONLY
 from graphopt.precision.opsets import opset_for
-from graphopt.precision.search import Goal, Request, Search
+from graphopt.precision.search import Request, Search
 from graphopt.precision.store import Store
 from graphopt.runtimes import RUNTIMES, OrtSession
 from graphopt.sources import Source, read_model
@@ -45,10 +45,9 @@ class Narrowing:
     ) -> None:
         """Raises GraphoptError on bad options or inputs, before any long work."""
         self.options, self.worker, self.progress = options, worker, progress
-        seconds = TIME_LIMIT if options.time_limit is None else options.time_limit
-        self.deadline = time.monotonic() + seconds
+        self._start = time.monotonic()
         self.float_options = _float_options(original, options)
-        self.goal = _goal(original, options, sets) if options.has_floor else None
+        self.keeps = _keeps(original, options, sets) if options.has_floor else None
         self.sets = translated(with_starts(sets, source, options, worker), options)
 
     def start(
@@ -65,11 +64,13 @@ class Narrowing:
         protect_marked(rewriter, options)
         rewriter.refresh()
         ran_there = verdict.status == "verified" and target.name in verdict.runtime
+        renamed, limit = options.rename.get, options.time_limit
         request = Request(
             dtype=options.dtype or "",
             sets=self.sets,
-            goal=self.goal,
-            deadline=self.deadline,
+            keeps=self.keeps,
+            state={renamed(old, old): renamed(new, new) for old, new in options.state.items()},
+            seconds=limit and limit - (time.monotonic() - self._start),
             runtime=RUNTIMES[target.name] if ran_there else OrtSession,
             build=build,
             worker=self.worker,
@@ -97,14 +98,23 @@ def _float_options(original: Model, options: Options) -> Options:
     return replace(options, dtype=None, skip=skip, opset=opset)
 
 
-def _goal(original: Model, options: Options, sets: Dataset) -> Goal:
-    keep = None if options.keep is None else parse_keep(options.keep)
+def _keeps(original: Model, options: Options, sets: Dataset) -> list[Keep]:
+    """Each with the name that its output has in the result."""
+    keeps = [] if options.keep is None else parse_keeps(options.keep)
     names = options.outputs or [value.name for value in original.graph.outputs]
-    output = options.keep_output or next(iter(names), "")
-    if output not in names:
-        raise unknown_name("output", output, names)
+    if options.keep_output is not None and (len(keeps) > 1 or any(k.output for k in keeps)):
+        raise GraphoptError(
+            "--keep-output goes with a single --keep; say --keep OUTPUT=MEASURE:FLOOR"
+        )
+    first = options.keep_output or next(iter(names), "")
+    for name in (first, *(keep.output for keep in keeps if keep.output is not None)):
+        if name not in names:
+            raise unknown_name("output", name, names)
     for given in sets:
         for name, feed in given.feeds.items():
             if isinstance(feed, np.ndarray) and feed.dtype.kind == "f" and np.isnan(feed).any():
                 raise GraphoptError(f"{given.label}: the input {name!r} holds NaN")
-    return Goal(options.rename.get(output, output), keep)
+    outputs = (keep.output or first for keep in keeps)
+    return [
+        replace(k, output=options.rename.get(o, o)) for k, o in zip(keeps, outputs, strict=True)
+    ]

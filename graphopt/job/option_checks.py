@@ -5,9 +5,10 @@ from dataclasses import fields, replace
 from typing import Any
 
 from graphopt.data.raw_inputs import raw_inputs
-from graphopt.errors import GraphoptError
+from graphopt.errors import GraphoptError, unknown_name
 from graphopt.ir.graph import Model
-from graphopt.options import NARROW_BITS, VERIFY_TIMEOUT, Options, one_by_one
+from graphopt.ir.proto import ValueInfoProto
+from graphopt.options import NARROW_BITS, Options, one_by_one
 from graphopt.targets import target_for
 
 # How frameworks print a size that is open. As a name, it would tie all such sizes together.
@@ -55,7 +56,7 @@ def doubts(options: Options) -> Iterator[str]:
         yield "--inputs has no effect with verification off"
     if options.custom_ops and not (options.verify or options.tune or options.inputs):
         yield "--custom-ops has no effect with verification off"
-    if options.verify_timeout != VERIFY_TIMEOUT and not options.verify:
+    if options.verify_timeout is not None and not options.verify:
         yield "--verify-timeout has no effect with verification off"
     for flag, given in (
         ("--time-limit", options.time_limit),
@@ -63,6 +64,8 @@ def doubts(options: Options) -> Iterator[str]:
     ):
         if given is not None and not options.has_floor:
             yield f"{flag} has no effect without {_FOR_A_SEARCH}"
+    if options.state and not (options.inputs and options.dtype in NARROW_BITS):
+        yield "--state has no effect without --inputs, and --dtype int8, int4 or fp16"
     for name in options.skip:
         if name in (options.passes or ()):
             yield f"--passes and --skip both name {name}, so it does not run"
@@ -83,3 +86,30 @@ def doubts_about_shapes(options: Options, model: Model) -> Iterator[str]:
                 yield f"{where} is pinned to 0, so it is always empty; -1 leaves a size open"
             elif fixed and (size == "?" if isinstance(size, str) else size < 0):
                 yield f"{where} is fixed at {dim.dim_value}, and stays so; a name would free it"
+
+
+def require_fitting_state(options: Options, model: Model) -> None:
+    """As far as the declarations tell. The search sees the rest."""
+    inputs = {value.name: value.declared for value in model.graph.inputs}
+    outputs = model.graph.declared_outputs
+    for output, name in options.state.items():
+        if output not in (options.outputs or outputs):
+            raise unknown_name("output", output, options.outputs or outputs)
+        if name not in inputs:
+            raise unknown_name("input", name, inputs)
+        if list(options.state.values()).count(name) > 1:
+            raise GraphoptError(f"--state: two outputs can't both be the input {name!r}")
+        if not _may_fit(outputs.get(output), inputs[name]):
+            cause = f"the output {output!r} has another type or shape than the input {name!r}"
+            raise GraphoptError(f"--state: {cause}")
+
+
+def _may_fit(output: ValueInfoProto | None, given: ValueInfoProto | None) -> bool:
+    if output is None or given is None:
+        return True
+    new, old = output.type.tensor_type, given.type.tensor_type
+    if not new.HasField("shape") or not old.HasField("shape"):
+        return new.elem_type == old.elem_type
+    sizes = [(a.dim_value, b.dim_value) for a, b in zip(new.shape.dim, old.shape.dim, strict=False)]
+    is_alike = new.elem_type == old.elem_type and len(new.shape.dim) == len(old.shape.dim)
+    return is_alike and not any(0 < a != b > 0 for a, b in sizes)

@@ -13,6 +13,8 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from graphopt.data.given import given_sets
 from graphopt.data.raw_inputs import raw_inputs
 from graphopt.io import StagedModel
@@ -21,7 +23,7 @@ from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.job.blame import Blame
 from graphopt.job.destinations import Task
-from graphopt.job.option_checks import doubts, doubts_about_shapes
+from graphopt.job.option_checks import doubts, doubts_about_shapes, require_fitting_state
 from graphopt.job.placement import Placement
 from graphopt.job.report import Census, Report, detached
 from graphopt.job.verifying import objection, subject_of, verifier_for
@@ -74,6 +76,7 @@ class Trip:
         self._unedited: Model | None = original
         self.placement.read_files.add(original.weight_files)
         self._rehearse()
+        require_fitting_state(options, original)
         self.sets = given_sets(original, options)
         before = Census.of(original, stored_size(self.source, original))
         path = None if self.placement.source is None else str(self.placement.source)
@@ -96,12 +99,13 @@ class Trip:
             )
             self._accept(*self._verified(Plan()))
             if self.narrowing is not None and not objection(self.options, report.verification):
-                self._narrow(self.narrowing)
+                with np.errstate(all="ignore"):  # masks and dead channels are dealt with
+                    self._narrow(self.narrowing)
             if self.verifier and report.verification.status == "verified" and report.edits:
                 self.progress("time")
                 report.speed = self.verifier.speed()
         report.after = Census.of(self.staged.model, self.staged.size)
-        report.objection = objection(self.options, report.verification)
+        report.objection = report.objection or objection(self.options, report.verification)
 
     def build(self, plan: Plan, is_draft: bool = False) -> Candidate:
         """The only way to a candidate. Only a draft is dumped and shows its edits."""
@@ -157,7 +161,7 @@ class Trip:
         self.report.add(candidate.remarks)
 
     def _narrow(self, narrowing: Narrowing) -> None:
-        from graphopt.precision.reporting import remarks_on
+        from graphopt.precision.reporting import failure_of, remarks_on
 
         report, dtype = self.report, self.options.dtype or ""
         if has_dtype(self.staged.model, dtype):
@@ -174,7 +178,10 @@ class Trip:
             if verdict.status == "failed" or search.holds(staged.path, staged.model):
                 self._accept(candidate, staged, verdict)
                 break
-        report.add(remarks_on(search))
+        else:
+            report.objection = failure_of(search)
+        if report.verification.status != "failed":
+            report.add(remarks_on(search))
 
     def _read(self) -> Model:
         return read_model(self.source, self.options.outputs)

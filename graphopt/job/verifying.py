@@ -1,6 +1,7 @@
 """Sets up verification from a user's options, and is the Python API's `verify`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from graphopt.data.dataset import Dataset
@@ -8,15 +9,17 @@ from graphopt.data.given import given_sets
 from graphopt.data.raw_inputs import raw_inputs
 from graphopt.ir.graph import Model
 from graphopt.job.custom_ops import using_custom_ops
-from graphopt.options import NARROW_BITS, VERIFY_TIMEOUT, Feeds, Options, StrPath
+from graphopt.options import NARROW_BITS, Feeds, Options, StrPath
 from graphopt.pipeline.running import Progress, plain_conversion, quiet
 from graphopt.precision.half.widening import has_halves
-from graphopt.sources import Source, as_deployed, read_model
+from graphopt.sources import Source, as_deployed, read_model, stored_size
 from graphopt.targets import target_for
 from graphopt.verification import Policy, Subject, Verification
 
 if TYPE_CHECKING:
     from graphopt.verification.verifier import Verifier
+
+_SECONDS_PER_BYTE = 2e-7  # a minute more for each 300 MB
 
 
 def verify(
@@ -25,7 +28,7 @@ def verify(
     *,
     internal: bool = False,
     inputs: Sequence[Feeds | StrPath] = (),
-    timeout: float = VERIFY_TIMEOUT,
+    timeout: float | None = None,
     custom_ops: Sequence[StrPath] = (),
 ) -> Verification:
     """Run two models, paths or ModelProtos, on inputs that `a` accepts, and compare the outputs.
@@ -50,13 +53,16 @@ def verifier_for(
     original = subject_of(source, options.outputs)
     # If nothing is converted, nothing is forgiven.
     policy = policy_for(options, interior, options.dtype == "fp32" and has_halves(original.model))
+    seconds = policy.timeout + _SECONDS_PER_BYTE * stored_size(source, original.model)
+    policy = replace(
+        policy, timeout=seconds if options.verify_timeout is None else options.verify_timeout
+    )
     return Verifier(original, policy, sets or given_sets(original.model, options), progress)
 
 
 def policy_for(options: Options, interior: bool = True, is_widened: bool = False) -> Policy:
     target = target_for(options)
     return Policy(
-        timeout=options.verify_timeout,
         compares_interior=interior and not is_widened,
         pinned_shapes=options.input_shapes,
         pinned_values=options.input_values,

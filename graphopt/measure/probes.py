@@ -7,6 +7,7 @@ as two flat lists, one of its numbers and one of its ranks and sizes, to which e
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -18,7 +19,8 @@ from graphopt.ir.graph import Value
 from graphopt.ir.proto import GraphProto, ModelProto, NodeProto
 from graphopt.ir.tensor import Array
 from graphopt.measure.protos import add_node, import_standard_operators, opset_of
-from graphopt.runtimes import Mode, Openable, OrtSession, Values
+from graphopt.measure.seeds import random_values, seed_random_nodes
+from graphopt.runtimes import Mode, Openable, OrtSession, Session, Values
 
 Scope = tuple[tuple[str, str], ...]  # from the outside in: a node's first output, and its attribute
 
@@ -203,18 +205,29 @@ def intercept(
 
 
 class ProbedSession:
-    """For a worker to hold. Raises Refused."""
+    """For a worker to hold. Its random nodes draw the same numbers in every run. Raises Refused."""
 
-    def __init__(self, model: Packed, probes: Iterable[Probe], mode: Mode = Mode.DEPLOYED) -> None:
+    def __init__(
+        self,
+        model: Packed,
+        probes: Iterable[Probe] = (),
+        mode: Mode = Mode.DEPLOYED,
+        runtime: type[Session] = OrtSession,
+    ) -> None:
         proto = ModelProto.FromString(model.message)
         del proto.training_info[:]
+        seed_random_nodes(proto, proto)
+        self._is_random = bool(random_values(proto))
         self.probes, own = Probes(proto, probes), {output.name for output in proto.graph.output}
         for name in dict.fromkeys(name for name in self.probes.outputs if name not in own):
             proto.graph.output.add(name=name)
-        self.session = OrtSession(Openable(proto.SerializeToString(), model.folder), mode, 0)
+        self._open = partial(runtime, Openable(proto.SerializeToString(), model.folder), mode, 0)
+        self._session: Session | None = self._open()
 
-    def answers(self, feeds: Mapping[str, Any], names: Sequence[str]) -> Values:
-        return self.session.run(feeds, names=names)
+    def run(self, feeds: Mapping[str, Any], names: Sequence[str]) -> Values:
+        session = self._session or self._open()
+        self._session = None if self._is_random else session  # only a new one starts at its seed
+        return session.run(feeds, names=names)
 
     def observe(self, feeds: Mapping[str, Any], share: float = 1) -> Seen:
-        return self.probes.read(self.session.run(feeds, names=self.probes.outputs), share)
+        return self.probes.read(self.run(feeds, self.probes.outputs), share)

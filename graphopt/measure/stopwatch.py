@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphopt.runtimes.session import Session
@@ -59,3 +59,16 @@ def reported_speedup(before: Sequence[float], after: Sequence[float]) -> Median:
     """The ratio of the two medians, since they are shown beside it. Its range is the pairs'."""
     paired, ratio = speedup(before, after), Median.of(before).value / Median.of(after).value
     return Median(ratio, min(paired.low, ratio), max(paired.high, ratio))
+
+
+class Allowance:
+    """So many seconds from now, by a clock."""
+
+    def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._end = clock, clock() + seconds
+
+    def part(self, share: float) -> Callable[[], bool]:
+        """Tells from then on whether this share of what is left has not been used up."""
+        now = self._clock()
+        end = now + (self._end - now) * share
+        return lambda: self._clock() < end

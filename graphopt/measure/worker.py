@@ -6,18 +6,21 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from graphopt.measure.worker_main import ANNOUNCEMENT, CALL, DROP, ERROR, HOLD
+from graphopt.measure.worker_main import ANNOUNCEMENT, CALL, DROP, ERROR, HOLD, PULSE
 from graphopt.runtimes import RunFailed
 from graphopt.runtimes.custom_ops import FOR_CHILDREN
 
 _T = TypeVar("_T")
 
 SECONDS_FOR_A_CALL = 600.0  # so that an endless loop ends
+_PATIENCE = 10  # times a limit may pass on the clock, while the machine is busy or the worker stuck
+_SILENCE: Any = object()
 _CRASH_SIGNALS = (4, 6, 7, 8, 10, 11)  # illegal instruction, abort, bus, arithmetic, segmentation
 _WINDOWS_ERRORS = 0xC0000000  # the exit code of a crash there is a status from here on
 _WINDOWS_KILLS = (0xC0000017, 0xC000013A)  # no memory, Ctrl-C
@@ -46,11 +49,12 @@ class Worker:
     """Starts its process when it is needed, and again after a crash. Use it as a context manager.
 
     A call raises GraphoptError if its function does, and RunFailed for all else that goes wrong.
+    Its `seconds` are the worker's processor time, so a busy machine gets the same answer.
     """
 
     def __init__(self) -> None:
         self._process: _Process | None = None
-        self._keys = count()
+        self._keys, self._spent_before = count(), 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -61,6 +65,7 @@ class Worker:
     def start(self) -> "_Process":
         """Unless it is running."""
         if self._process is None or self._process.is_stopped:
+            self._spent_before += self._process.spent if self._process else 0
             self._process = _Process()
         return self._process
 
@@ -73,6 +78,12 @@ class Worker:
     def hold(self, make: Callable[..., object], *arguments: object) -> "Held":
         """Starts to make an object there. If that fails, each call on it raises the failure."""
         return Held(self, next(self._keys), make, arguments)
+
+    def processor_seconds(self) -> float:
+        """A clock that counts the work of the worker, and that of the caller's thread."""
+        return (
+            time.thread_time() + self._spent_before + (self._process.spent if self._process else 0)
+        )
 
     def stop(self) -> None:
         if self._process is not None:
@@ -121,7 +132,7 @@ class _Process:
         )
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
         self._replies: SimpleQueue[Any] = SimpleQueue()
-        self.announced, self.is_stopped = "", False
+        self.announced, self.is_stopped, self.spent = "", False, 0.0
         for talk in (self._write, self._read):
             threading.Thread(target=talk, daemon=True).start()
 
@@ -130,11 +141,17 @@ class _Process:
 
     def ask(self, request: object, seconds: float) -> Any:
         self.send(request)
-        try:
-            reply = self._replies.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
-        except Empty:
-            self.stop()
-            raise TimedOut(f"no answer within {seconds:.3g} s") from None
+        reply, most, deadline = (
+            _SILENCE,
+            self.spent + seconds,
+            time.monotonic() + _PATIENCE * seconds,
+        )
+        while reply is _SILENCE:
+            if self.spent > most or time.monotonic() >= deadline:
+                self.stop()
+                raise TimedOut(f"no answer within {seconds:.3g} s")
+            with contextlib.suppress(Empty):
+                reply = self._replies.get(timeout=0.1)
         if reply is None:
             code = self.popen.wait()
             self.stop()
@@ -160,9 +177,9 @@ class _Process:
         assert self.popen.stdout is not None
         with contextlib.suppress(EOFError, pickle.UnpicklingError), self.popen.stdout as pipe:
             while True:
-                kind, content = reply = pickle.load(pipe)
+                kind, content, self.spent = reply = pickle.load(pipe)
                 if kind == ANNOUNCEMENT:
                     self.announced = content
-                else:
+                elif kind != PULSE:
                     self._replies.put(reply)
         self._replies.put(None)

@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 from collections.abc import Callable
 from functools import cache
 from queue import SimpleQueue
@@ -14,9 +15,12 @@ from graphopt.runtimes.custom_ops import IN_THIS_PROCESS
 from graphopt.runtimes.session import Refused, RunFailed
 
 HOLD, CALL, DROP = range(3)  # requests
-ANNOUNCEMENT, RESULT, ERROR = range(3)  # replies
+ANNOUNCEMENT, RESULT, ERROR, PULSE = range(4)  # replies
+
+_PULSE_SECONDS = 0.25
 
 _parent: BinaryIO | None = None
+_speaking = threading.Lock()
 
 
 class BrokeDown(RunFailed):
@@ -68,6 +72,7 @@ def main() -> None:
     os.dup2(2, 1)  # whatever a runtime prints must not get among the replies
     requests: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    threading.Thread(target=_beat, daemon=True).start()
     limit_memory(None)
     held: dict[int, tuple[int, object]] = {}  # each as a reply: the object, or why there is none
     while True:
@@ -96,9 +101,17 @@ def _outcome(function: Callable[..., object], *arguments: object) -> tuple[int, 
 
 
 def _reply(kind: int, content: object) -> None:
+    """Each tells how much processor time has been spent."""
     if _parent is not None:
-        pickle.dump((kind, content), _parent)
-        _parent.flush()
+        with _speaking:
+            pickle.dump((kind, content, time.process_time()), _parent)
+            _parent.flush()
+
+
+def _beat() -> None:
+    while True:
+        time.sleep(_PULSE_SECONDS)
+        _reply(PULSE, None)
 
 
 def _listen(requests: SimpleQueue[Any]) -> None:

@@ -1,7 +1,6 @@
 """Finds the lowest height of a ladder at which the floor holds, in few trials."""
 
 import math
-import time
 from collections.abc import Callable
 
 from graphopt.precision.ladder import Ladder
@@ -9,35 +8,33 @@ from graphopt.precision.ladder import Ladder
 _CLOSE_ENOUGH = 0.015  # of the cost; a smaller gain is not worth a trial
 _FIRST_TRY = 0.08  # of the cost; the first steps are so cheap that most models take them
 _MOST_TRIALS = 7  # once one has passed
-_AIM = 0.93  # of the loss that is allowed
+_AIM = 0.88  # of the harm that is allowed
+
+
+def first_height(ladder: Ladder) -> int:
+    most = ladder.costs[0] * (1 + _FIRST_TRY)
+    return max(height for height, cost in enumerate(ladder.costs[:-1] or [0]) if cost <= most)
 
 
 def lowest_height(
-    ladder: Ladder,
-    overshoot: Callable[[int], float],
-    power: float,
-    deadline: float,
-    above: int = -1,
+    ladder: Ladder, overshoot: Callable[[int], float], has_time: Callable[[], bool], above: int = -1
 ) -> tuple[int, bool]:
-    """`overshoot` tries a height, and gives its loss over the one allowed.
+    """`overshoot` tries a height, and gives its harm over the one allowed.
 
-    The loss is taken to go with the harm to that `power`. Also returns whether time ran out.
+    Also returns whether time ran out.
     """
     bad, good, trials = above, ladder.top, 0
-    cheap = (h for h, cost in enumerate(ladder.costs) if cost <= ladder.costs[0] * (1 + _FIRST_TRY))
-    height = max(cheap, default=0) if above < 0 else ladder.first_within(ladder.harms[above] * 0.7)
+    height = first_height(ladder) if above < 0 else ladder.first_within(ladder.harms[above] * 0.7)
     while not _is_settled(ladder, bad, good) and (trials < _MOST_TRIALS or good == ladder.top):
-        if time.monotonic() > deadline:
+        if not has_time():
             return good, True
         height, trials = min(max(height, bad + 1), good - 1), trials + 1
         ratio = overshoot(height)
         bad, good = (bad, height) if ratio <= 1 else (height, good)
         # Each miss in a row aims lower, in case the loss does not fall as it should.
         aim = _AIM ** (trials if good == ladder.top else 1)
-        at_floor = ladder.harms[height] * (max(ratio ** (-1 / power), 0.01) if ratio else math.inf)
-        lowest, height = (
-            ladder.first_within(at_floor * each ** (1 / power)) for each in (1.1, aim)
-        )
+        at_floor = ladder.harms[height] * (max(1 / ratio, 0.01) if ratio else math.inf)
+        lowest, height = (ladder.first_within(at_floor * each) for each in (1.2, aim))
         if ratio <= 1 and _is_settled(ladder, lowest - 1, good):
             break
         if bad >= 0 and not bad < height < good:

@@ -1,72 +1,114 @@
-"""The float model on the user's input sets: it calibrates, and gives the answers to keep."""
+"""The float model on the user's input sets: it gives the answers to keep, and calibrates."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from graphopt.data.dataset import Dataset
+from graphopt.data.splitting import Split, alike, signature, split
 from graphopt.errors import GraphoptError
 from graphopt.io.packing import Packed
 from graphopt.measure.probes import Place, Probe, ProbedSession
-from graphopt.measure.worker import Worker
+from graphopt.measure.quality.arrays import as_array
+from graphopt.measure.worker import Held, Worker
 from graphopt.precision.store import Store
-from graphopt.runtimes import Mode, Openable, RunFailed, Session
-
-_MOST_SETS = 64  # to calibrate on, and again to search on
+from graphopt.precision.streams import Carried, carried_over, continued, require_fit
+from graphopt.runtimes import RunFailed, Session, Values
 
 
 @dataclass
 class Reference:
-    """Every other set is kept out of the calibration, to show how a model does on new inputs."""
-
+    model: Packed
     sets: Dataset
-    output: str
+    links: Mapping[str, str]  # from each output that may come back as an input, to that input
     worker: Worker
     store: Store
     progress: Callable[[str], None]
 
     def __post_init__(self) -> None:
         self.all = range(len(self.sets))
-        self.calibrating, self.unseen = _thinned(self.all[::2]), _thinned(self.all[1::2])
+        self.carried = [Carried() for _ in self.all]
+        self.split = Split(list(self.all), [], list(self.all))
 
-    def run(self, model: Packed, probes: Sequence[Probe], on_all_sets: bool) -> None:
-        """Notes each set's answer in the store, and what the probes see."""
-        answer, probed = Probe(Place(self.output)), self.all if on_all_sets else self.calibrating
-        with self.worker.hold(ProbedSession, model, [answer, *probes]) as session:
-            for index, given in enumerate(self.sets):
-                self.progress(f"calibrate: set {index + 1} of {len(self.all)}")
-                try:
-                    if index in probed:
-                        seen = session.call(ProbedSession.observe, given.feeds, 1 / len(probed))
-                    else:
-                        values = session.call(ProbedSession.answers, given.feeds, [self.output])
-                        seen = {answer: [values[self.output]]}
-                except RunFailed as failure:
-                    raise GraphoptError(f"the model rejects {given.label}: {failure}") from failure
-                self.store.note(index, seen.pop(answer))
+    def answer_all(self, names: Sequence[str], stated: Mapping[str, str], most: int) -> None:
+        """Notes these values for each set, finds the streams, and splits the sets.
+
+        The `stated` links are fed back even if the sets hold no state that came from the model.
+        """
+        self._answer(names, stated, Carried())
+        if stated and len(self.all) > 1 and not any(self.carried):
+            self._answer(names, stated, {name: output for output, name in stated.items()})
+        groups = [given.group for given in self.sets]
+        if not any(self.carried) and not any(groups) and names:
+            groups = [*alike([signature(as_array(self.answer(i)[names[0]])) for i in self.all])]
+        for index in self.all:
+            own = index if groups[index] is None else groups[index]
+            groups[index] = groups[index - 1] if self.carried[index] else own
+        self.split = split(groups, most)
+
+    def calibrate(self, probes: Sequence[Probe], indices: Sequence[int]) -> None:
+        """Notes in the store what the probes see."""
+        with self.worker.hold(ProbedSession, self.model, probes) as session:
+            for done, index in enumerate(indices if probes else (), 1):
+                self.progress(f"calibrate: set {done} of {len(indices)}")
+                with self._on(index):
+                    seen = session.call(ProbedSession.observe, self.feeds(index), 1 / len(indices))
                 for probe, digests in seen.items():
                     self.store.note(probe, digests)
 
-    def answer(self, index: int) -> Any:
-        return self.store.recall(index)[0]
+    def feeds(self, index: int) -> Values:
+        """With the float model's own state."""
+        noted = self.store.recall(("feeds", index))
+        return dict(noted[-1]) if noted else self.sets[index].feeds
+
+    def answer(self, index: int) -> Values:
+        return dict(self.store.recall(("answer", index))[-1])
 
     def beside(
-        self, runtime: type[Session], model: Openable, mode: Mode, indices: Sequence[int], task: str
-    ) -> Iterator[tuple[Any, Any]]:
-        """Each of these sets' answers, with the candidate's. Raises RunFailed."""
-        with self.worker.hold(runtime, model, mode, 0) as session:
-            for done, index in enumerate(indices, 1):
-                self.progress(f"{task}: set {done} of {len(indices)}")
-                want, got = (
-                    self.answer(index),
-                    session.call(_run, self.sets[index].feeds, self.output),
-                )
-                yield want, runtime.conformed(got, want)
+        self, candidate: Held, names: Sequence[str], indices: Sequence[int], task: str
+    ) -> Iterator[tuple[int, Values, Values]]:
+        """The feeds of each of these sets, and the candidate's answers. Raises RunFailed.
+
+        In a stream the candidate gets its own state back, so it runs the calls before them too.
+        """
+        wanted, needed = set(indices), set(indices)
+        for index in reversed(self.all):
+            if index in needed and self.carried[index]:
+                needed.add(index - 1)
+        feeds, got = Values(), Values()
+        for done, index in enumerate(sorted(needed), 1):
+            self.progress(f"{task}: set {done} of {len(needed)}")
+            feeds = continued(self.feeds(index), self.carried[index], feeds, got)
+            state = filter(None, self.carried[index + 1].values()) if index + 1 in needed else ()
+            got = candidate.call(_run, feeds, [*names, *state])
+            if index in wanted:
+                yield index, feeds, got
+
+    def _answer(self, names: Sequence[str], stated: Mapping[str, str], forced: Carried) -> None:
+        probes, feeds, got = [Probe(Place(name)) for name in names], Values(), Values()
+        with self.worker.hold(ProbedSession, self.model, probes) as session:
+            for index, given in enumerate(self.sets):
+                self.progress(f"run the float model: set {index + 1} of {len(self.all)}")
+                if index:
+                    earlier = self.carried[index - 1]
+                    found = carried_over(self.links, given.feeds, feeds, got, earlier)
+                    self.carried[index] = found | forced
+                feeds = continued(given.feeds, self.carried[index], feeds, got)
+                with self._on(index):
+                    got = session.call(_run, feeds, [*names, *self.links])
+                for output, name in stated.items():
+                    require_fit(output, name, got[output], feeds[name])
+                self.store.note(("answer", index), [{name: got[name] for name in names}])
+                self.store.note(("feeds", index), [feeds])
+
+    @contextmanager
+    def _on(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except RunFailed as failure:
+            label = self.sets[index].label
+            raise GraphoptError(f"the model rejects {label}: {failure}") from failure
 
 
-def _thinned(indices: range) -> range:
-    return indices[:: -(-len(indices) // _MOST_SETS) or 1]
-
-
-def _run(session: Session, feeds: Any, output: str) -> Any:
-    return session.run(feeds, names=[output])[output]
+def _run(session: Session | ProbedSession, feeds: Values, names: Sequence[str]) -> Values:
+    return session.run(feeds, names=names)

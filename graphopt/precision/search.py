@@ -1,52 +1,66 @@
-"""Chooses a form for each layer of a float model: the cheapest that keep the floor together."""
+"""Chooses a form for each layer of a float model: the cheapest that keep the floors together."""
 
-import math
 import statistics
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
+
+from graphopt.analysis.outputs import caches
 from graphopt.analysis.sizes import sizes_given, usual_sizes
 from graphopt.analysis.time import Estimate
 from graphopt.data.dataset import Dataset
-from graphopt.io.packing import openable, pack
+from graphopt.io.packing import pack
+from graphopt.ir import facts
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.tensor import Array
 from graphopt.measure.quality.keep import Keep
-from graphopt.measure.stopwatch import in_turns, speedup
-from graphopt.measure.true_half import truly_rounded
+from graphopt.measure.stopwatch import Allowance, in_turns, speedup
 from graphopt.measure.worker import Worker
 from graphopt.options import NARROW_BITS
-from graphopt.precision.climbing import lowest_height
-from graphopt.precision.floor import Floor
+from graphopt.precision.climbing import first_height, lowest_height
+from graphopt.precision.floors import Outputs
+from graphopt.precision.goal import Goal
 from graphopt.precision.kinds import Kinds
 from graphopt.precision.ladder import Ladder, Rung
 from graphopt.precision.layer import Calibration, Offer
+from graphopt.precision.leftovers import Choice, spent
 from graphopt.precision.reference import Reference
 from graphopt.precision.sensitivity import sensitivities
 from graphopt.precision.store import Store
-from graphopt.runtimes import Mode, Openable, RunFailed, Session, Values
+from graphopt.runtimes import Openable, RunFailed, Session, Values
 from graphopt.targets import speeds_of
 
 # What the whole file's bytes count beside its whole time. With four bits, size comes first.
 _WORTH_OF_SIZE = {"fp16": 1.0, "int8": 0.05, "int4": 4.0}
 _NO_SLOWER = 0.97  # two sessions of one file differ by about as much
+# Work is counted in estimated nanoseconds, so that every machine does the same.
+_SETS_TO_A_SIDE, _WORK_TO_A_SIDE = (64, 1024), 5e8
+_SETS_TO_RANK_ON, _WORK_TO_RANK = (1, 16), 6e9
+_SHARES_OF_LEFTOVERS, _WORTH_A_TRIAL = (0.8, 0.3), 0.005  # the second of the cost
+_LEAST_WORK = 1e6  # of a call, for what it takes to make it
+_SECONDS, _RUNS_OF_ALL_SETS, _SECONDS_PER_BYTE = 420, 40, 2e-7  # the default limit is their sum
 
 
-class Goal(NamedTuple):
-    output: str
-    keep: Keep | None  # None stands for the default
+class Setback(Enum):
+    """Why layers are wider than the floors ask for."""
+
+    SLOWER = auto()  # integer arithmetic was, on this machine
+    FAULT = auto()  # a candidate did not run
+    TIME = auto()
 
 
 @dataclass(frozen=True)
 class Request:
     dtype: str
     sets: Dataset
-    goal: Goal | None  # without one, each layer takes its cheapest form
-    deadline: float
+    keeps: Sequence[Keep] | None  # None if no quality is measured; outputs without one get defaults
+    state: Mapping[str, str]
+    seconds: float | None  # on the clock; None stands for the default, in processor time
     runtime: type[Session]  # for the candidates
     build: Callable[[Sequence[Offer]], Model]
     worker: Worker
@@ -60,63 +74,94 @@ class Search:
         self.request, self.kinds = request, Kinds(request.dtype)
         self.model, self.float = rewriter.model, pack(rewriter.model)
         self.layers = self.kinds.find_layers(self.model)
-        self.floor = self._calibrate() if request.sets else None
         self.typical, workloads = self._workloads(rewriter)
+        self._wholes = [max(each.of_all(self.model.graph.nodes), 1) for each in workloads]
+        self.allowance = self._allowance()
+        self.goal = self._calibrate() if request.sets else None
         bits, target = NARROW_BITS[request.dtype], rewriter.target
         self.calibration = Calibration(bits, self.model.opset, target, workloads, request.store)
         self.studies = []
         for done, layer in enumerate(self.layers, 1):
             request.progress(f"study layers: {done} of {len(self.layers)}")
             self.studies.append(layer.study(self.calibration))
-        self.weights = self._sensitivities()
-        self.ladder = self._ladder(lambda _offer: True)
-        self.height, self.timed_out, self.was_slower = 0, False, False
-        self.quality = math.nan  # of the last file that was measured
+        self.setbacks: dict[Setback, str] = {}
+        self._floors = len(self.goal.floors) if self.goal else 1
+        self._choices = self._priced()
+        self._weigh(np.ones(self._floors))
+        self.height, self.offers = 0, self.offers_at(0)
+        self._tried: dict[tuple[Offer, ...], Array] = {}
 
     def choices(self) -> Iterator[list[Offer]]:
-        """The best one. Each further one is wider, for when a written file has missed the floor.
+        """The best one. Each further one is wider, for when a written file has missed a floor.
 
         They end where nothing is narrowed any more.
         """
-        if self.floor is not None:
-            self._climb(self.floor)
-            if not all(offer.keeps_kernel for offer in self.offers) and self._is_slower():
-                self.ladder, self.was_slower = self._ladder(lambda offer: offer.keeps_kernel), True
-                self._climb(self.floor)
+        if self.goal is not None:
+            self._climb()
+            if not _keep_kernels(self.offers) and self._is_slower():
+                self.keep_kernels(Setback.SLOWER)
         while any(offer.form is not None for offer in self.offers):
-            yield self.offers
-            assert self.floor is not None
-            self._climb(self.floor, above=self.height)
-        self.quality = self.floor.best if self.floor else math.nan
-
-    @property
-    def offers(self) -> list[Offer]:
-        return self._offers_at(self.height)
+            yield (last := self.offers)
+            if self.offers is last:
+                is_on_ladder = last == self.offers_at(self.height)
+                self._climb(above=self.height - (not is_on_ladder))
 
     def holds(self, file: Path, model: Model) -> bool:
-        """Whether a written result keeps the floor, as deployed and on all sets."""
-        if self.floor is None:
-            return True
-        self.quality = self.floor.measure(openable(file))
-        if self.request.dtype == "fp16":
-            self.quality = min(self.quality, self.floor.measure(*self._as_tried(model)))
-        return self.quality >= self.floor.keep.floor
+        """Whether a written result keeps the floors, as deployed and on all sets."""
+        try:
+            return self.goal is None or self.goal.holds(file, model)
+        except RunFailed as failure:
+            self.keep_kernels(Setback.FAULT, str(failure))
+            return False
 
     def apply(self, rewriter: Rewriter, offers: Sequence[Offer], kept_wide: frozenset[str]) -> None:
         self.kinds.apply(rewriter, offers, replace(self.calibration, kept_wide=kept_wide))
 
-    def _calibrate(self) -> Floor | None:
-        request, goal = self.request, self.request.goal
-        outputs = {value.name: value for value in self.model.graph.outputs}
-        output = goal.output if goal else next(iter(outputs))
-        reference = Reference(request.sets, output, request.worker, request.store, request.progress)
-        probes = [probe for layer in self.layers for probe in layer.probes()]
-        reference.run(self.float, probes, on_all_sets=request.dtype == "fp16")
-        return goal and Floor(goal.keep, reference, outputs[output], request.runtime)
+    def offers_at(self, height: int) -> list[Offer]:
+        return self.settled(self.ladder.offers(height))
 
-    def _offers_at(self, height: int) -> list[Offer]:
-        offers = self.ladder.offers(height)
+    def settled(self, offers: Sequence[Offer]) -> list[Offer]:
         return self.kinds.settle(self.model, self.studies, offers, self.calibration)
+
+    def keep_kernels(self, setback: Setback, cause: str = "") -> None:
+        """Searches again, among the forms that leave the arithmetic in float."""
+        had_no_kernels = Setback.SLOWER in self.setbacks or Setback.FAULT in self.setbacks
+        self.setbacks.setdefault(setback, cause)
+        if had_no_kernels or self.request.dtype == "fp16":
+            self.height, self.offers = self.ladder.top, self.offers_at(self.ladder.top)
+        else:
+            self._choices = [{o: each[o] for o in each if o.keeps_kernel} for each in self._choices]
+            self._tried = {o: found for o, found in self._tried.items() if _keep_kernels(o)}
+            self._weigh(self._importance)
+            self._climb()
+
+    def _sets_for(self, work: float, limits: tuple[int, int]) -> int:
+        return int(np.clip(work / (self._wholes[-1] + _LEAST_WORK), *limits))
+
+    def _allowance(self) -> Allowance:
+        request = self.request
+        if request.seconds is not None:
+            return Allowance(request.seconds)
+        runs = _RUNS_OF_ALL_SETS * len(request.sets) * self._wholes[-1] / 1e9
+        seconds = _SECONDS + runs + _SECONDS_PER_BYTE * self.float.nbytes
+        return Allowance(seconds, request.worker.processor_seconds)
+
+    def _calibrate(self) -> Goal | None:
+        request, graph = self.request, self.model.graph
+        links = caches(graph) | dict(request.state)
+        reference = Reference(
+            self.float, request.sets, links, request.worker, request.store, request.progress
+        )
+        outputs = None if request.keeps is None else Outputs(graph, request.keeps, reference)
+        if outputs is not None or request.state:
+            most = self._sets_for(_WORK_TO_A_SIDE, _SETS_TO_A_SIDE)
+            reference.answer_all(outputs.names if outputs else [], request.state, most)
+        is_random = any(node.op in facts.RANDOM for node in self.model.walk())
+        goal = Goal(outputs, request.dtype, request.runtime, is_random) if outputs else None
+        # Float16 is fitted to no set, so all may show how large its values get.
+        indices = reference.all if request.dtype == "fp16" else reference.split.calibrating
+        reference.calibrate([probe for layer in self.layers for probe in layer.probes()], indices)
+        return goal
 
     def _workloads(self, rewriter: Rewriter) -> tuple[list[int], list[Estimate]]:
         """The lightest set and the median one: a decoder's step is unlike its prompt."""
@@ -133,72 +178,141 @@ class Search:
         typical = {keys[index]: index for index in (order[0], order[len(order) // 2])}
         return list(typical.values()), [sized[key] for key in typical]
 
-    def _sensitivities(self) -> list[list[float]]:
+    def _rank(self) -> Array:
+        """For each noise site and each floor. Each floor's harms add up to 1."""
         sites = [site for study in self.studies for site in study.sites]
-        found = [1.0] * len(sites)
-        if self.floor is not None and sites:
-            deadline = time.monotonic() + (self.request.deadline - time.monotonic()) / 4
+        found = np.ones((len(sites), self._floors))
+        if self.goal is not None and sites:
+            sets, has_time = (
+                self._sets_for(_WORK_TO_RANK / len(sites), _SETS_TO_RANK_ON),
+                self.allowance.part(1 / 4),
+            )
             with suppress(RunFailed):  # then the layers' own errors rank them
-                found = sensitivities(
-                    self.float, sites, self.floor.reference, self.floor.keep.measure, deadline
-                )
-        weights = iter(found)
-        return [[next(weights) for _ in study.sites] for study in self.studies]
+                found = sensitivities(sites, self.goal, sets, has_time)
+        return np.asarray(found / found.sum(0))
 
-    def _ladder(self, allows: Callable[[Offer], bool]) -> Ladder:
+    def _priced(self) -> list[dict[Offer, Choice]]:
         """A cost is a share of the float model's time, with a little for its size."""
-        wholes = [
-            max(each.of_all(self.model.graph.nodes), 1) for each in self.calibration.workloads
-        ]
-        worth = _WORTH_OF_SIZE[self.request.dtype]
+        worth, weights = _WORTH_OF_SIZE[self.request.dtype], iter(self._rank())
 
         def time_of(offer: Offer) -> float:
-            return statistics.fmean(a / b for a, b in zip(offer.nanoseconds, wholes, strict=True))
+            shares = zip(offer.nanoseconds, self._wholes, strict=True)
+            return statistics.fmean(part / whole for part, whole in shares)
 
-        def rung(offer: Offer, weights: Sequence[float]) -> Rung:
-            harm = sum(a * b for a, b in zip(offer.errors, weights, strict=False))
-            cost = time_of(offer) + worth * offer.bytes / self.float.nbytes
-            return Rung(offer, cost, harm if offer.form is None else max(harm, 1e-300))
+        def choice(offer: Offer, own: Sequence[Array]) -> Choice:
+            harms = np.full(self._floors, 0 if offer.form is None else 1e-300)
+            harms = harms + sum(
+                error * each for error, each in zip(offer.errors, own, strict=False)
+            )
+            return Choice(offer, time_of(offer) + worth * offer.bytes / self.float.nbytes, harms)
 
         layers = []
-        for study, weights in zip(self.studies, self.weights, strict=True):
-            plain, *others = study.offers
-            fast = [
-                o for o in others if allows(o) and (o.keeps_kernel or time_of(o) < time_of(plain))
+        for offers, sites in self.studies:
+            own = [next(weights) for _ in sites]
+            fast = (o for o in offers if o.keeps_kernel or time_of(o) < time_of(offers[0]))
+            layers.append({offer: choice(offer, own) for offer in fast})
+        return layers
+
+    def rungs(self) -> list[list[Rung]]:
+        return [
+            [
+                Rung(offer, cost, float(harms @ self._importance))
+                for offer, cost, harms in each.values()
             ]
-            layers.append([rung(offer, weights) for offer in (plain, *fast)])
-        return Ladder(layers, max(1 + worth - sum(rungs[0].cost for rungs in layers), 0))
+            for each in self._choices
+        ]
 
-    def _climb(self, floor: Floor, above: int = -1) -> None:
-        def overshoot(height: int) -> float:
-            try:
-                return floor.overshoot(*self._as_tried(self._candidate(height)))
-            except RunFailed:
-                return math.inf
+    def _chosen(self, offers: Sequence[Offer]) -> list[Choice]:
+        return [choices[offer] for choices, offer in zip(self._choices, offers, strict=True)]
 
-        self.height, self.timed_out = lowest_height(
-            self.ladder, overshoot, floor.power, self.request.deadline, above
-        )
+    def _harms(self, offers: Sequence[Offer]) -> Array:
+        return np.asarray(sum(choice.harms for choice in self._chosen(offers)))
 
-    def _candidate(self, height: int) -> Model:
-        self.request.progress("round the weights")
-        return self.request.build(self._offers_at(height))
+    def _weigh(self, importance: Array) -> None:
+        """Makes the ladder, with so much weight on the harm to each floor."""
+        self._importance, whole = importance, 1 + _WORTH_OF_SIZE[self.request.dtype]
+        layers = self.rungs()
+        self.ladder = Ladder(layers, max(whole - sum(rungs[0].cost for rungs in layers), 0))
 
-    def _as_tried(self, model: Model) -> tuple[Openable, Mode]:
-        """onnxruntime's CPU provider would hide what float16 does on a GPU."""
-        if self.request.dtype == "fp16":
-            return truly_rounded(model).openable, Mode.PLAIN
-        return pack(model).openable, Mode.DEPLOYED
+    def _overshoots(self, offers: Sequence[Offer]) -> Array:
+        """In units of harm, so that the floors can be compared."""
+        assert self.goal is not None
+        if tuple(offers) not in self._tried:
+            self.request.progress("round the weights")
+            powers = [floor.keep.measure.power for floor in self.goal.floors]
+            ratios = self.goal.overshoots(self.request.build(offers))
+            self._tried[tuple(offers)] = ratios ** (1 / np.array(powers))
+        return self._tried[tuple(offers)]
+
+    def balance(self) -> None:
+        """After one trial, scales the ladder so that a harm of 1 is about what the floors allow."""
+        offers = self.offers_at(first_height(self.ladder))
+        harms = np.maximum(self._harms(offers), 1e-300)
+        ratios = np.clip(self._overshoots(offers), 1e-9, 1e4)
+        self._weigh(ratios / harms * ratios.max() / ratios.sum())
+
+    def _climb(self, above: int | None = None) -> None:
+        assert self.goal is not None
+        has_time = self.allowance.part(1)
+        try:
+            if len(self.goal.floors) > 1 and not self._tried and self.ladder.top and has_time():
+                self.balance()
+            self.height, is_late = lowest_height(
+                self.ladder,
+                lambda at: self._overshoots(self.offers_at(at)).max(),
+                has_time,
+                -1 if above is None else above,
+            )
+            self.offers = self.offers_at(self.height)
+            if is_late:
+                self._stop_early()
+            elif above is None and self._tried:
+                self._spend_leftovers(has_time)
+        except RunFailed as failure:
+            self.keep_kernels(Setback.FAULT, str(failure))
+
+    def _spend_leftovers(self, has_time: Callable[[], bool]) -> None:
+        """The last trials tell how much harm each floor allows."""
+        now, used = self._chosen(self.offers), self._tried.get(tuple(self.offers), 0)
+        for share in _SHARES_OF_LEFTOVERS:
+            last = list(self._tried.items())[-2:]
+            harms, ratios = np.array(
+                [(self._harms(offers), each) for offers, each in last]
+            ).swapaxes(0, 1)
+            allowed = np.min(harms / np.maximum(ratios, 1e-9), 0, where=ratios > 0, initial=1e30)
+            room = share * (1 - used) * allowed
+            layers = [list(each.values()) for each in self._choices]
+            offers = self.settled([choice.offer for choice in spent(layers, now, room)])
+            gain = sum(a.cost - b.cost for a, b in zip(now, self._chosen(offers), strict=True))
+            if gain < _WORTH_A_TRIAL * self.ladder.costs[self.height] or not has_time():
+                return
+            if self._overshoots(offers).max() <= 1:
+                self.offers = offers
+                return
+
+    def _stop_early(self) -> None:
+        """If no trial has passed, each layer takes the narrow form that does the least harm."""
+        is_first = Setback.TIME not in self.setbacks
+        self.setbacks[Setback.TIME] = ""
+        if self.height == self.ladder.top and is_first:
+            safest = (min(each[1:] or each, key=lambda rung: rung.harm) for each in self.rungs())
+            offers = self.settled([rung.offer for rung in safest])
+            self.offers = offers if self._overshoots(offers).max() <= 1 else self.offers
+            self.height = self.ladder.top - 1
 
     def _is_slower(self) -> bool:
         """The estimate is for one kind of processor."""
         request = self.request
         sets = [request.sets[index].feeds for index in self.typical]
-        models = self.float.openable, pack(self._candidate(self.height)).openable
+        models = self.float.openable, pack(request.build(self.offers)).openable
         request.progress("time")
         with suppress(RunFailed):
             return request.worker.call(_speedup, request.runtime, *models, sets) < _NO_SLOWER
         return False
+
+
+def _keep_kernels(offers: Sequence[Offer]) -> bool:
+    return all(offer.keeps_kernel for offer in offers)
 
 
 def _speedup(

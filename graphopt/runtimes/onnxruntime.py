@@ -1,11 +1,13 @@
 """onnxruntime, on its CPU provider unless a caller brings another."""
 
 import json
+import math
 import os
 import re
 import statistics
 import tempfile
 import threading
+import time
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -28,7 +30,7 @@ _BLOCKED_DOMAIN = "com.microsoft.nchwc"
 _THREADS = min(4, os.cpu_count() or 1)  # the stack of each counts toward a child's memory
 _WITH_SUBGRAPHS = ("If", "Loop", "Scan")  # their time is that of the nodes within
 _FATAL_ONLY = 4
-_YEAR = 3e7  # seconds; a timer takes no infinity
+_GLANCE = 0.02  # seconds between looks at the processor time that a run has taken
 _READABLE = {f"tensor({dtypes.name(dtype)})" for dtype in (*dtypes.NATIVE, dtypes.STRING)}
 # What it puts before the cause: codes, the file, and places in its own source.
 _NOISE = re.compile(
@@ -154,13 +156,18 @@ class OrtSession(Session):
     def _run(self, names: list[str], feeds: Values, seconds: float) -> list[Any]:
         options = _library().RunOptions()
         options.log_severity_level = _FATAL_ONLY
-        timer = threading.Timer(seconds, setattr, (options, "terminate", True))
-        if seconds < _YEAR:
-            timer.start()
+        is_done, end = threading.Event(), time.process_time() + seconds
+
+        def watch() -> None:
+            while not is_done.wait(_GLANCE):
+                options.terminate = time.process_time() > end
+
+        if seconds < math.inf:
+            threading.Thread(target=watch, daemon=True).start()
         try:
             return list(self._session.run(names, feeds, options))
         finally:
-            timer.cancel()
+            is_done.set()
 
     def _refusal(self, message: str) -> Refused:
         if "terminate flag" in message:

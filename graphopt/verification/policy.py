@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphopt.data.raw_inputs import RawInput
-from graphopt.options import VERIFY_TIMEOUT
 
 HALF_SUFFIX = "_fp16"  # after the name that a value had in float32
 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    timeout: float = VERIFY_TIMEOUT  # seconds for one verdict
+    timeout: float = 60  # seconds of processor time for one verdict
     compares_interior: bool = True
 
     pinned_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)

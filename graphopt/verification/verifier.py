@@ -1,7 +1,6 @@
 """Verifies candidates against one original, in a process that may crash or be stopped."""
 
 import math
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -99,14 +98,14 @@ class Verifier:
     def _ask(
         self, check: Callable[..., Verification], *arguments: object, may_restart: bool = True
     ) -> Verification:
-        deadline, verdict = time.monotonic() + self._timeout, None
+        verdict = None
         while verdict is None:
             try:
-                verdict = self._examiner.call(
-                    check, *arguments, seconds=deadline - time.monotonic()
-                )
+                verdict = self._examiner.call(check, *arguments, seconds=self._timeout)
             except TimedOut:
-                reason = f"no verdict within {self._timeout:g} s; --verify-timeout gives more time"
+                reason = (
+                    f"no verdict within {self._timeout:.3g} s; --verify-timeout gives more time"
+                )
                 verdict = Verification("unverified", reason)
             except Died as death:
                 verdict = self._after(death, may_restart)

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from graphopt.cli import settings
+
 SPARE = "g (float[2] x, float spare) => (float[2] y) { a = Identity(x) y = Relu(a) }"
 
 
@@ -70,3 +72,13 @@ def test_bad_settings(command, save, settle, text, cause):
         told = command(name, save(SPARE), expect=2).err
         assert "pyproject.toml" in told and cause in told
     command("show", save(SPARE))
+
+
+def test_floors_may_be_a_list_and_name_a_function_beside_the_settings(command, tmp_path):
+    text = '[tool.graphopt]\nkeep = ["a=cosine:0.9", "b=own.py:near:0.5"]\nkeep-output = "a"'
+    (tmp_path / "pyproject.toml").write_text(text)
+    found = settings.defaults("optimize", ["--trust-settings"])
+    assert found == {
+        "keep": ["a=cosine:0.9", f"b={tmp_path}/own.py:near:0.5"],
+        "keep_output": ["a"],
+    }

@@ -44,7 +44,7 @@ def test_each_pass_of_a_loop_is_seen_in_its_own_shape(passes):
     feeds = {"x": X, "n": np.array(passes)}
     (shapes,), session = observed(LOOP, "more", feeds, digest=lambda array, *_: array.shape)
     assert shapes == [[4, 2], [6, 2], [8, 2]][:passes]
-    assert session.answers(feeds, ["sums"])["sums"].tolist() == [12, 6, 12][:passes]
+    assert session.run(feeds, ["sums"])["sums"].tolist() == [12, 6, 12][:passes]
 
 
 def test_a_branch_within_a_loop():

@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+import time
 
 import pytest
 
@@ -94,3 +95,10 @@ def test_no_call_may_take_more_memory_than_there_is(worker):
     import resource
 
     assert 0 < worker.call(resource.getrlimit, resource.RLIMIT_DATA)[0] < 1 << 50
+
+
+def test_a_limit_counts_work_and_not_waiting(worker):
+    worker.call(abs, 0)
+    assert worker.call(time.sleep, 0.6, seconds=0.3) is None
+    with pytest.raises(TimedOut):
+        worker.call(errands.spin, seconds=0.3)

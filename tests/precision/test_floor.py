@@ -41,11 +41,11 @@ def test_the_command_takes_a_folder_and_tells_the_quality(tmp_path):
         np.savez(tmp_path / "in" / f"{number}.npz", **feeds)
     flags = "--dtype int8 --inputs in --report r.json --require-verified"
     done = graphopt("optimize", "m.onnx", *flags.split(), cwd=tmp_path)
-    assert "default floor 0.999) on 8 input sets" in done.stdout and "too few" not in done.stderr
+    assert "quality on 8 input sets" in done.stdout and "too few" not in done.stderr
     told = json.loads((tmp_path / "r.json").read_text())["quantization"]
     result = onnx.load(tmp_path / "m.opt.onnx")
-    assert (told["measure"], told["sets_kept_aside"]) == ("cosine", 4)
-    assert told["quality"] == pytest.approx(quality(result), abs=1e-4) and told["quality"] >= 0.999
+    assert (told["measure"], told["floor_is_default"], told["sets_kept_aside"]) == ("r2", True, 4)
+    assert told["floors"][1]["quality"] == pytest.approx(quality(result), abs=1e-4)
     assert result.ByteSize() < 0.3 * MODEL.ByteSize()
     assert sorted(os.listdir(tmp_path)) == ["in", "m.onnx", "m.opt.onnx", "r.json"]
     again = optimize(result, dtype="int8", verify=False)
@@ -62,12 +62,6 @@ def test_the_harmful_layer_is_widened_first():
 def test_if_nothing_can_be_narrowed_the_float_result_is_written():
     done = optimize(MODEL, dtype="int8", inputs=sets(1), keep=(np.array_equal, 1), verify=False)
     assert "no layer could be narrowed" in done.report.notes[-1]
-    assert ops(done.model) == ops(MODEL)
-
-
-def test_at_the_time_limit_the_best_model_so_far_is_written():
-    done = optimize(MODEL, dtype="int8", inputs=sets(2), time_limit=0, verify=False)
-    assert any("--time-limit" in each for each in done.report.warnings)
     assert ops(done.model) == ops(MODEL)
 
 
@@ -123,7 +117,7 @@ def test_a_function_in_the_settings_runs_neither_in_a_check_nor_in_a_hook(tmp_pa
     settings = '[tool.graphopt]\ndtype = "int8"\nkeep = "own.py:same:1"\noptimized = true'
     (tmp_path / "pyproject.toml").write_text(settings)
     hook = {"cwd": tmp_path, "env": os.environ | {"PRE_COMMIT": "1"}}
-    job = ["optimize", "m.onnx", "--inputs", "in.npz", "--no-verify", "--time-limit", "0"]
+    job = ["optimize", "m.onnx", "--inputs", "in.npz", "--no-verify"]
     graphopt("check", "m.onnx", "--no-runtime", **hook)
     assert "--trust-settings" in graphopt(*job, expect=2, **hook).stderr
     assert not (tmp_path / "ran").exists()

@@ -1,12 +1,8 @@
-"""Rounding weights, the measures, and the order in which layers are widened."""
+"""Rounding weights, and the order in which layers are widened."""
 
 import numpy as np
 import pytest
 
-from graphopt import GraphoptError
-from graphopt.measure.quality.judging import Quality, judge, pooled
-from graphopt.measure.quality.keep import parse_keep
-from graphopt.measure.quality.measures import MEASURES
 from graphopt.precision.climbing import lowest_height
 from graphopt.precision.ladder import Ladder, Rung
 from graphopt.precision.layer import Offer
@@ -53,60 +49,6 @@ def test_a_preparation_keeps_the_product():
     np.testing.assert_allclose(got, x @ weights, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("name", "want", "got", "score"),
-    [
-        ("cosine", [[1, 0], [0, 0], [0, 0], [3, 4]], [[0, 2], [0, 0], [1, 0], [6, 8]], 0.5),
-        ("correlation", [1, 2, 3], [13, 12, 11], -1),
-        ("correlation", [2, 2], [2, 2], 1),
-        ("top1", [[0, 1], [1, 0]], [[0, 9], [0, 9]], 0.5),
-        (
-            "ctc",
-            np.eye(3)[[[1, 1, 0, 2], [1, 0, 1, 0]]],
-            np.eye(3)[[[0, 1, 2, 2], [1, 1, 1, 0]]],
-            0.5,
-        ),
-        ("overlap", [0.4, 0.4, 0, 0], [0.9, 0.2, 0.4, 0], 1 / 3),
-        ("overlap", [0, 0], [0, 0], 1),
-    ],
-)
-def test_measures(name, want, got, score):
-    assert MEASURES[name].score(np.float32(want), np.float32(got)) == pytest.approx(score)
-
-
-def test_a_near_miss_lowers_what_is_expected_although_no_choice_changed():
-    want = np.float32([[2, 3]])
-    found = judge(parse_keep("top1:0.98"), [(want, want + np.float32([0.3, -0.3]))] * 8, 8)
-    assert found.measured == 1 and found.expected < 0.98
-
-
-def test_the_calibrated_half_counts_as_if_it_were_as_harmed_as_the_other():
-    found = pooled(Quality(0.9, 0.9, 0, harm=4), Quality(1, 0.95, 0, harm=1))
-    assert (found.measured, found.expected) == pytest.approx((0.95, 0.9))
-
-
-def test_single_scores_are_correlated_across_sets_and_nan_has_no_quality():
-    pairs = [(np.float32([[n]]), np.float32([[-n]])) for n in range(8)]
-    assert judge(parse_keep("correlation:0.9"), pairs, 8).measured == pytest.approx(-1)
-    spoiled = np.float32([1, 0]), np.float32([np.nan, 0])
-    assert judge(parse_keep("top1:0.9"), [spoiled], 1).measured == -np.inf
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("cosine", "MEASURE:FLOOR"),
-        ("cos:0.9", "no measure 'cos'"),
-        ("top1:98", "at most 1"),
-        ("top1:nan", "no number"),
-        ("absent.py:f:0.9", "absent.py: No such file"),
-    ],
-)
-def test_a_bad_floor_is_refused(text, cause):
-    with pytest.raises(GraphoptError, match=cause):
-        parse_keep(text)
-
-
 def rungs(*pairs):
     return [Rung(Offer(f"{cost}", None, (), 0), cost, harm) for cost, harm in pairs]
 
@@ -126,6 +68,6 @@ def test_the_search_ends_near_the_lowest_height_that_passes(power):
         tried.append(height)
         return (ladder.harms[height] / ladder.harms[70]) ** power
 
-    height, timed_out = lowest_height(ladder, overshoot, 1, np.inf)
+    height, timed_out = lowest_height(ladder, overshoot, lambda: True)
     assert 70 <= height <= 74 and len(tried) <= 7 and not timed_out
-    assert lowest_height(ladder, overshoot, 1, 0) == (ladder.top, True)
+    assert lowest_height(ladder, overshoot, lambda: False) == (ladder.top, True)

@@ -77,3 +77,8 @@ def openvino_errand(model):
 
 def half_as_fast(*_):
     return 0.5
+
+
+def spin():
+    while True:
+        pass

@@ -18,7 +18,7 @@ from graphopt.job.destinations import Destinations, Task
 from graphopt.job.option_checks import as_meant
 from graphopt.job.parallel import Outcome, run_in_processes, run_task
 from graphopt.job.report import discard_report, write_reports
-from graphopt.options import VERIFY_TIMEOUT, Options
+from graphopt.options import Options
 from graphopt.pipeline.stages import selected_passes
 
 Texts = list[str] | None
@@ -28,7 +28,10 @@ _FILES, _PASSES, _SCRIPTS = "Files", "Passes", "Scripts and hooks"
 _files, _passes, _scripts = map(flags.in_panel, (_FILES, _PASSES, _SCRIPTS))
 _speed, _surgery = flags.in_panel("Speed and quality"), flags.in_panel("Inputs and outputs")
 _verifying, _training = flags.in_panel("Verification"), flags.in_panel("Training")
-_KEEP = "The floor of quality: cosine, correlation, top1, ctc, overlap, or FILE.py:FUNCTION."
+_KEEP = (
+    "A floor of quality: cosine, correlation, r2, top1, ctc, characters, overlap, labels, rows, "
+    "the ceiling kl, or FILE.py:FUNCTION."
+)
 
 
 class Choice(StrEnum):
@@ -59,8 +62,9 @@ def optimize(
     ] = None,
     jobs: Annotated[int, _files("Models to work on at once.", "N", "--jobs", "-j", min=1)] = 1,
     tune: Annotated[bool, _speed("Time the alternatives on this machine.", None, "--tune")] = False,
-    keep: Annotated[str | None, _speed(_KEEP, "top1:0.98")] = None,
-    keep_output: Annotated[str | None, _speed("The output to measure.", "NAME")] = None,
+    keep: Annotated[Texts, _speed(_KEEP, "[Y=]top1:0.98")] = None,
+    keep_output: Annotated[Texts, _speed("The output of a single --keep.", "NAME")] = None,
+    state: Annotated[Texts, _speed("Feed an output back as an input.", "OUT=IN")] = None,
     time_limit: Annotated[float | None, _speed("Seconds to search.", "SECONDS", min=0)] = None,
     opset: Annotated[int | None, _speed("Convert to this opset.", "N")] = None,
     trust_dim_names: Annotated[bool, _speed("Take sizes of one name as equal.")] = False,
@@ -76,8 +80,8 @@ def optimize(
     verify: Annotated[bool, _verifying("Run both models and compare them.")] = True,
     require_verified: Annotated[bool, _verifying("Write only a verified result.")] = False,
     verify_timeout: Annotated[
-        float, _verifying("Seconds to verify.", "SECONDS", min=0)
-    ] = VERIFY_TIMEOUT,
+        float | None, _verifying("Seconds to verify.", "SECONDS", min=0)
+    ] = None,
     expect: Annotated[Paths, _verifying("The outputs for --inputs.", "NPZ")] = None,
     custom_ops: Annotated[
         Paths, _verifying("Operators for onnxruntime to load.", "LIBRARY")
@@ -104,6 +108,8 @@ def optimize(
     """Optimize models, verify the results, and write <stem>.opt.onnx."""
     if report is not None:
         discard_report(Path(report))
+    if keep_output and len(keep_output) > 1:
+        raise GraphoptError("give --keep-output once, or say --keep OUTPUT=MEASURE:FLOOR for each")
     options = Options(
         passes=None if passes is None else pins.parse_names(passes),
         skip=pins.parse_names(skip or ()),
@@ -122,8 +128,9 @@ def optimize(
         tune=tune,
         opset=opset,
         dtype=dtype,
-        keep=keep,
-        keep_output=keep_output,
+        keep=list(keep) if keep else None,
+        keep_output=keep_output[0] if keep_output else None,
+        state=pins.parse_state(state or ()),
         time_limit=time_limit,
         input_layouts=pins.parse_layouts(input_layout or (), "--input-layout"),
         output_layouts=pins.parse_layouts(output_layout or (), "--output-layout"),

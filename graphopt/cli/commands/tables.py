@@ -10,7 +10,7 @@ from graphopt.cli import flags
 from graphopt.cli.lines import print_lines
 from graphopt.cli.summary import verification_lines, warn_if_unverified
 from graphopt.cli.terminal import FINDING, byte_size, console, print_warning, styled
-from graphopt.options import VERIFY_TIMEOUT, Options
+from graphopt.options import Options
 
 
 def register(app: typer.Typer) -> None:
@@ -28,7 +28,7 @@ def split(
     table: Annotated[list[str] | None, Option(metavar="NAME", help="Move this table.")] = None,
     verify: flags.Verify = True,
     require_verified: flags.RequireVerified = False,
-    verify_timeout: flags.VerifyTimeout = VERIFY_TIMEOUT,
+    verify_timeout: flags.VerifyTimeout = None,
     inputs: flags.Inputs = None,
 ) -> None:
     """Move tables to a store, and write the rest as <stem>.dense.onnx for a TableSession.

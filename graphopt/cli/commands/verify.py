@@ -9,7 +9,7 @@ from typer import Argument, Option
 from graphopt.cli import flags
 from graphopt.cli.terminal import FINDING, console, print_warning, styled
 from graphopt.job import verifying
-from graphopt.options import VERIFY_TIMEOUT, Options
+from graphopt.options import Options
 
 
 def register(app: typer.Typer) -> None:
@@ -26,7 +26,7 @@ def verify(
     require_verified: Annotated[
         bool, Option("--require-verified", help="Exit 1 if the models can't be compared.")
     ] = False,
-    verify_timeout: flags.VerifyTimeout = VERIFY_TIMEOUT,
+    verify_timeout: flags.VerifyTimeout = None,
     custom_ops: flags.CustomOps = None,
 ) -> None:
     """Run two models and compare them. Exit 1 on a mismatch."""

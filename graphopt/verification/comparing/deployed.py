@@ -12,7 +12,7 @@ from graphopt.runtimes import Mode, Refused, Session, Values
 from graphopt.verification.comparing.distance import distance
 from graphopt.verification.comparing.interface import Translation
 from graphopt.verification.comparing.rounding import Rounding, Suspects, covers, tolerance_for
-from graphopt.verification.running.original import Case, Original
+from graphopt.verification.running.original import EMPTY_AXIS, EMPTY_BATCH, Case, Original
 from graphopt.verification.running.original_file import OriginalFile
 from graphopt.verification.task import CannotVerify, Mismatch, verdict_on
 
@@ -73,6 +73,12 @@ class DeployedComparison:
                     suspects[case, name] = found
         if suspects:
             self._hear(original, suspects, drifted)
+
+    def excuse_empty_inputs(self) -> None:
+        """Kernels for integers may refuse them."""
+        for case in [case for case in self._refusals if case.kind in (EMPTY_AXIS, EMPTY_BATCH)]:
+            self.notes.append(f"the result rejects inputs of this kind: {case.kind}")
+            del self._refusals[case]
 
     def require_that_both_ran(self) -> None:
         file = self.file

@@ -15,7 +15,7 @@ _NOTE = "the values inside are the float result's, and those from end to end the
 
 def judge_quantized(deployed: DeployedComparison, in_float: Verification) -> Verification:
     """Raises Mismatch. Its error is relative to the root mean square of each output."""
-    deployed.policy = replace(deployed.policy, may_refuse_odd_inputs=True)
+    deployed.excuse_empty_inputs()
     deployed.require_that_both_ran()
     original, error, difference = deployed.file.original, 0.0, 0.0
     assert original is not None

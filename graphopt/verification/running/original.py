@@ -62,7 +62,7 @@ class Original:
         self.attempts = 0
         self.work = 0  # in bytes, not seconds, so that every machine tries the same inputs
         self._out_of_step = False  # a run that was not kept came before one that was
-        self.started = time.monotonic()
+        self.started = time.process_time()
         self.random = random_values(program.proto)
         self.model = analyzed(program.model)
         self.pins = pinned_feeds(self.model, task.policy)
@@ -82,7 +82,7 @@ class Original:
     @property
     def seconds_left(self) -> float:
         """The candidate and the two files must run too, and a mismatch needs more."""
-        return self.task.policy.timeout / 4 - (time.monotonic() - self.started)
+        return self.task.policy.timeout / 4 - (time.process_time() - self.started)
 
     @property
     def kept_bytes(self) -> int:
