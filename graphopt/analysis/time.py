@@ -207,7 +207,7 @@ def _transposed_convolution(estimate: Estimate, node: Node) -> float:
 
 
 def _integer_convolution(estimate: Estimate, node: Node) -> float:
-    """For each result."""
+    """For each result. The factors are rough costs of the slower kernels of onnxruntime."""
     rates, groups = estimate.speeds.integer_images, int(node.attrs.get("group", 1))
     outputs, inputs, *window = estimate.shape(node.inputs[1])
     taps, shuffling = math.prod(window), 0.0

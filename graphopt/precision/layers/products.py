@@ -156,7 +156,7 @@ def _passes_after(form: ProductForm, kernel: Kernel, product: Product) -> float:
     passes = 1 + 2 * (kernel is Kernel.INTEGERS and not is_one_kernel) + by_token
     if product.bias is None and form.preparation.centre is None:
         return passes
-    return passes + (0.3 if is_one_kernel and not by_token else 1)
+    return passes + (0.3 if is_one_kernel and not by_token else 1)  # a guess for a fused bias
 
 
 def find_layers(model: Model) -> list[Products]:
