@@ -40,7 +40,7 @@ _WORTH_OF_SIZE = {"fp16": 1.0, "int8": 0.05, "int4": 4.0}
 _NO_SLOWER = 0.97  # two sessions of one file differ by about as much
 # Work is counted in estimated nanoseconds, so that every machine does the same.
 _SETS_TO_A_SIDE, _WORK_TO_A_SIDE = (64, 1024), 5e8
-_SETS_TO_RANK_ON, _WORK_TO_RANK = (1, 16), 6e9
+_SETS_TO_RANK_ON, _CALLS_TO_RANK_ON, _WORK_TO_RANK = (1, 16), (1, 64), 6e9
 _SHARES_OF_LEFTOVERS, _WORTH_A_TRIAL = (0.8, 0.3), 0.005  # the second of the cost
 _LEAST_WORK = 1e6  # of a call, for what it takes to make it
 _SECONDS, _RUNS_OF_ALL_SETS, _SECONDS_PER_BYTE = 420, 40, 2e-7  # the default limit is their sum
@@ -183,12 +183,12 @@ class Search:
         sites = [site for study in self.studies for site in study.sites]
         found = np.ones((len(sites), self._floors))
         if self.goal is not None and sites:
-            sets, has_time = (
-                self._sets_for(_WORK_TO_RANK / len(sites), _SETS_TO_RANK_ON),
-                self.allowance.part(1 / 4),
-            )
+            work, has_time = _WORK_TO_RANK / len(sites), self.allowance.part(1 / 4)
+            has_memory = self.request.state.keys() - caches(self.model.graph).keys()
+            calls = self._sets_for(work, _CALLS_TO_RANK_ON) if has_memory else 1
+            sets = self._sets_for(work / calls, _SETS_TO_RANK_ON)
             with suppress(RunFailed):  # then the layers' own errors rank them
-                found = sensitivities(sites, self.goal, sets, has_time)
+                found = sensitivities(sites, self.goal, sets, calls, has_time)
         return np.asarray(found / found.sum(0))
 
     def _priced(self) -> list[dict[Offer, Choice]]:

@@ -14,6 +14,7 @@ from graphopt.measure.protos import add_node
 from graphopt.precision.goal import Goal
 from graphopt.precision.layer import NoiseSite
 from graphopt.precision.reference import Reference
+from graphopt.precision.streams import Carried, continued
 from graphopt.runtimes import Values
 
 _NOISE = 0.02  # of the results: about what eight bits do, and small enough to act linearly
@@ -21,10 +22,11 @@ _SILENCE = np.zeros((), np.float32)
 
 
 def sensitivities(
-    sites: Sequence[NoiseSite], goal: Goal, sets: int, has_time: Callable[[], bool]
+    sites: Sequence[NoiseSite], goal: Goal, sets: int, calls: int, has_time: Callable[[], bool]
 ) -> Array:
     """For each site and each floor, the harm of a relative squared error of 1, on so many sets.
 
+    In a stream an error adds up, so the same noise goes into so many `calls` that lead to a set.
     A site that was not tried gets the median.
     """
     reference = goal.reference
@@ -34,8 +36,13 @@ def sensitivities(
     order = [i for i in np.random.default_rng(0).permutation(len(sites)).tolist() if sites[i].sizes]
     with reference.worker.hold(_NoisyModel, reference.model, places, goal.outputs.names) as noisy:
         for index in _varied(reference, sets):
-            feeds = reference.feeds(index)
-            want, reached = noisy.call(_NoisyModel.run_quietly, feeds)
+            start = index
+            while reference.carried[start] and index - start + 1 < calls:
+                start -= 1
+            stream = [
+                (reference.feeds(at), reference.carried[at]) for at in range(start, index + 1)
+            ]
+            feeds, (want, reached) = stream[-1][0], noisy.call(_NoisyModel.run_quietly, stream)
             for done, at in enumerate(order, 1):
                 if has_time() and not reached.isdisjoint(sites[at].sizes):
                     reference.progress(f"rank layers: {done} of {len(order)}")
@@ -58,8 +65,8 @@ def _varied(reference: Reference, count: int) -> list[int]:
             for feed in feeds
             if getattr(feed, "dtype", 0) == np.bool_ and feed.size == 1
         )
-        by_switches.setdefault(tuple(switches), index)
-    spaced = indices[:: max(len(indices) // count, 1)]
+        by_switches[tuple(switches)] = index
+    spaced = indices[:: -max(len(indices) // count, 1)]  # from the end, where streams are long
     return list(dict.fromkeys([*by_switches.values(), *spaced]))[: max(count, len(by_switches))]
 
 
@@ -80,20 +87,31 @@ class _NoisyModel:
     def _add_noise(self, graph: GraphProto, place: Place, exact: str) -> None:
         add_node(graph, "Add", [exact, self.inputs[place]], place.name)
 
-    def run_quietly(self, feeds: Values) -> tuple[Values, set[Place]]:
+    def run_quietly(self, stream: Sequence[tuple[Values, Carried]]) -> tuple[Values, set[Place]]:
         """Also gives the places that these feeds reach."""
-        self.feeds = feeds | dict.fromkeys(self.inputs.values(), _SILENCE)
-        seen = self.probed.observe(self.feeds).items()
-        self.shapes = {p.place: shapes for p, shapes in seen if p.reduction is Reduction.SHAPE}
-        return self.probed.run(self.feeds, self.names), {p for p in self.shapes if self.shapes[p]}
+        self.stream, self.silence = stream, dict.fromkeys(self.inputs.values(), _SILENCE)
+        self.shapes: dict[Place, list[Array]] = {}
+        for feeds, _ in stream:
+            for probe, shapes in self.probed.observe(feeds | self.silence).items():
+                if probe.reduction is Reduction.SHAPE:
+                    self.shapes.setdefault(probe.place, []).extend(shapes)
+        return self._run(self.silence), {p for p in self.shapes if self.shapes[p]}
 
     def run_with_noise(self, site: NoiseSite) -> Values:
         rng = np.random.default_rng([ord(c) for place in site.sizes for c in place.name])
-        feeds = dict(self.feeds)
+        noise = dict(self.silence)
         for place, size in site.sizes.items():
             if shapes := self.shapes.get(place):
-                # In a loop, the same noise must suit every pass.
+                # The same noise must suit every call, and every pass of a loop.
                 shape = np.where(np.ptp(shapes, 0) == 0, shapes[0], 1)
                 even = rng.random(shape, np.float32) - 0.5
-                feeds[self.inputs[place]] = np.asarray(even * (size * _NOISE * 12**0.5), np.float32)
-        return self.probed.run(feeds, self.names)
+                noise[self.inputs[place]] = np.asarray(even * (size * _NOISE * 12**0.5), np.float32)
+        return self._run(noise)
+
+    def _run(self, noise: Values) -> Values:
+        state = [name for _, carried in self.stream[1:] for name in carried.values() if name]
+        feeds, got = self.stream[0][0], Values()
+        for given, carried in self.stream:
+            feeds = continued(given, carried, feeds, got) if got else given
+            got = self.probed.run(feeds | noise, [*self.names, *state])
+        return got
