@@ -32,42 +32,25 @@ class Annotation(NamedTuple):
     parameters: tuple[tuple[str, Value | str], ...]  # text is a name that the file lacks
 
 
+@dataclass(eq=False, slots=True)
 class Value:
     """A named result. Subgraphs use the values of enclosing graphs directly."""
 
-    __slots__ = (
-        "annotations",
-        "container",
-        "declared",
-        "default",
-        "dtype",
-        "elements",
-        "graph",
-        "name",
-        "pinned",
-        "producer",
-        "protected",
-        "shape",
-        "tensor",
-        "uses",
-    )
-
-    def __init__(self, name: str, graph: Graph, dtype: int = dtypes.UNKNOWN) -> None:
-        self.name = name
-        self.graph = graph
-        self.producer: Node | None = None
-        self.uses: dict[Node, int] = {}  # user -> how many of its inputs read this value
-        self.tensor: Tensor | None = None  # set for constants alone
-        self.default: Tensor | None = None  # of a variable, or an input that callers may leave out
-        self.pinned = False  # it is known by its name: no rule may replace it or look through it
-        self.protected = False  # a weight that metadata names: no rule may fold it or make it go
-        self.declared: ValueInfoProto | None = None  # what the file says; not to be trusted
-        self.annotations: tuple[Annotation, ...] = ()
-        # What has been proved:
-        self.dtype = dtype
-        self.shape: Shape | None = None
-        self.elements: Array | None = None  # the Dims that a small integer tensor holds
-        self.container: TypeProto | None = None  # the type of a sequence, map or optional
+    name: str
+    graph: Graph
+    dtype: int = dtypes.UNKNOWN
+    producer: Node | None = None
+    uses: dict[Node, int] = field(default_factory=dict)  # how many inputs of each user read it
+    tensor: Tensor | None = None  # set for constants alone
+    default: Tensor | None = None  # of a variable, or an input that callers may leave out
+    pinned: bool = False  # it is known by its name: no rule may replace it or look through it
+    protected: bool = False  # a weight that metadata names: no rule may fold it or make it go
+    declared: ValueInfoProto | None = None  # what the file says; not to be trusted
+    annotations: tuple[Annotation, ...] = ()
+    # What has been proved, besides the element type:
+    shape: Shape | None = None
+    elements: Array | None = None  # the Dims that a small integer tensor holds
+    container: TypeProto | None = None  # the type of a sequence, map or optional
 
     def __repr__(self) -> str:
         return f"Value({self.name!r})"
@@ -117,52 +100,38 @@ class Value:
         return node if user is not None and user.graph is self.graph else None
 
 
+@dataclass(eq=False, slots=True)
 class Node:
     """One operator. Outside the default domain, `op` starts with the domain: `vendor.Relu`."""
 
-    __slots__ = (
-        "_last_used",
-        "_places",
-        "alive",
-        "attrs",
-        "domain",
-        "graph",
-        "inputs",
-        "must_fail",
-        "name",
-        "notes",
-        "op",
-        "op_type",
-        "outputs",
-        "position",
-        "source",
-        "subgraphs",
-        "suspect",
-    )
+    graph: Graph
+    op_type: str
+    attrs: dict[str, Any]  # numbers, str, Tensor, Graph, tuples of them, or an AttributeProto
+    domain: str = ""
+    name: str = ""
+    op: str = field(init=False)
+    subgraphs: tuple[Graph, ...] = field(init=False)
+    inputs: list[Value] = field(default_factory=list)  # an omitted input is ABSENT
+    outputs: list[Value] = field(default_factory=list)  # an omitted output has the name ""
+    position: int = 0  # never below the position of a node that this one depends on
+    alive: bool = True
+    must_fail: bool = False  # its inputs prove that it can't run, as in an untaken branch
+    suspect: bool = False  # it must fail or is malformed, so rules leave it alone
+    source: NodeProto | None = None  # the message that it was read from
+    notes: NodeProto | None = None  # the message with its doc string and metadata
+    _places: dict[Value, list[int]] | None = None  # made when first asked for
+    _last_used: int = 0  # the place of the output that was last found in use
 
-    def __init__(
-        self, graph: Graph, op_type: str, attrs: dict[str, Any], domain: str = "", name: str = ""
-    ) -> None:
-        self.graph, self.op_type, self.domain, self.name = graph, op_type, domain, name
-        self.op = op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
-        self.attrs = attrs  # numbers, str, Tensor, Graph, tuples of them, or an AttributeProto
-        self.inputs: list[Value] = []  # an omitted input is ABSENT
-        self.outputs: list[Value] = []  # an omitted output has the name ""
-        self.position = 0  # never below the position of a node that this one depends on
-        self.alive = True
-        self.must_fail = False  # its inputs prove that it can't run, as in an untaken branch
-        self.suspect = False  # it must fail or is malformed, so rules leave it alone
-        self.source: NodeProto | None = None  # the message that it was read from
-        self.notes: NodeProto | None = None  # the message with its doc string and metadata
-        self._places: dict[Value, list[int]] | None = None  # made when first asked for
-        self._last_used = 0  # the place of the output that was last found in use
+    def __post_init__(self) -> None:
+        is_standard = self.domain in ("", "ai.onnx")
+        self.op = self.op_type if is_standard else f"{self.domain}.{self.op_type}"
         subgraphs: list[Graph] = []
-        for attr in attrs.values():
+        for attr in self.attrs.values():
             for item in attr if isinstance(attr, tuple) else (attr,):
                 if not isinstance(item, Graph):
                     break
                 subgraphs.append(item)
-                item.owner, item.parent = self, graph
+                item.owner, item.parent = self, self.graph
         self.subgraphs = tuple(subgraphs)
 
     def __repr__(self) -> str:
