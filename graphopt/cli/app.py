@@ -35,7 +35,11 @@ def build_app(command: str = "") -> typer.Typer:
     app.callback()(_root)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     for name in [command] if command in names else names:
-        import_module(f"{commands.__name__}.{name}").register(app)
+        found = getattr(import_module(f"{commands.__name__}.{name}"), name)
+        if isinstance(found, typer.Typer):
+            app.add_typer(found, name=name)
+        else:
+            app.command()(found)
     return app
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from graphopt.cli import flags, pins
@@ -16,10 +15,6 @@ Facts = dict[str, Any]
 
 _SHOWN_OPERATORS = 10
 _SHOWN_SHAPES = 3
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(bench)
 
 
 def bench(

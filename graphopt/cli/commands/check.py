@@ -36,10 +36,6 @@ class OutputFormat(StrEnum):
     GITHUB = "github"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(check)
-
-
 def check(
     files: Annotated[list[Path], Argument(help="ONNX files or Paddle programs.")],
     format: Annotated[OutputFormat, Option(help="How to print the findings.")] = OutputFormat.TEXT,

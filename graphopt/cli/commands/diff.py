@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 _HEADINGS = {"opset": "opsets", "node": "nodes", "weight": "weights"}
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(diff)
-
-
 def diff(
     a: Annotated[Path, Argument(help="The model before.")],
     b: Annotated[Path, Argument(help="The model after.")],

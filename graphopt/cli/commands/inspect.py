@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from graphopt.cli.lines import Line, counted, print_json, print_lines
@@ -15,10 +14,6 @@ Facts = dict[str, Any]
 
 _COLUMNS = 3
 _NAMES = 3  # of a table's ids or outputs
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(inspect)
 
 
 def inspect(

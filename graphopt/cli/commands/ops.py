@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from graphopt.cli.lines import Line, print_lines
@@ -21,10 +20,6 @@ _LISTED = {
     Trait.UPDATES_ROWS: "updates-selected-rows",
     Trait.DETERMINISTIC: "deterministic",
 }
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(ops)
 
 
 def ops(

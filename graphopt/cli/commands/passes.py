@@ -9,10 +9,6 @@ from graphopt.cli.terminal import console, styled
 from graphopt.pipeline.stages import all_passes
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(passes)
-
-
 def passes(
     rules: Annotated[bool, typer.Option("--rules", help="List each pass's rules too.")] = False,
 ) -> None:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from graphopt.cli.lines import print_lines
@@ -11,10 +10,6 @@ from graphopt.cli.terminal import print_warning
 from graphopt.errors import GraphoptError, guarded
 
 _DEPTH = 2
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(show)
 
 
 def show(

@@ -12,13 +12,10 @@ from graphopt.cli.summary import verification_lines, warn_if_unverified
 from graphopt.cli.terminal import FINDING, byte_size, console, print_warning, styled
 from graphopt.options import Options
 
-
-def register(app: typer.Typer) -> None:
-    tables = typer.Typer(no_args_is_help=True, help="Keep lookup tables outside their model.")
-    tables.command()(split)
-    app.add_typer(tables, name="tables")
+tables = typer.Typer(no_args_is_help=True, help="Keep lookup tables outside their model.")
 
 
+@tables.command()
 def split(
     model: Annotated[Path, Argument(help="An ONNX file or a Paddle program.")],
     store: Annotated[

@@ -12,10 +12,6 @@ from graphopt.job import verifying
 from graphopt.options import Options
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(verify)
-
-
 def verify(
     a: Annotated[Path, Argument(help="The original.")],
     b: Annotated[Path, Argument(help="The model that should compute the same.")],
