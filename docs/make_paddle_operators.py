@@ -11,9 +11,9 @@ PAGE = Path(__file__).with_name("paddle.md")
 
 def with_operators(page: str) -> str:
     rows = ["| Family | Operators |", "|---|---|"]
-    for title, family in FAMILIES.items():
+    for family, title in FAMILIES.items():
         names = (
-            n for n, entry in CONVERTERS.items() if entry.convert.__module__ == family.__name__
+            n for n, entry in CONVERTERS.items() if entry.convert.__module__.endswith(f".{family}")
         )
         rows.append(f"| {title} | {', '.join(f'`{name}`' for name in sorted(names))} |")
     between = r"(?s)(?<=<!-- operators: start -->).*(?=<!-- operators: end -->)"

@@ -1,80 +1,51 @@
 """One small function for each operator, by family. Importing a family registers it."""
 
+from importlib import import_module
+
 from graphopt.errors import GraphoptError
 from graphopt.paddle.call import CONVERTERS, Entry
 from graphopt.paddle.cutting import advice
-from graphopt.paddle.ops import (
-    activations,
-    arithmetic,
-    arrays,
-    assignment,
-    assorted,
-    complex_numbers,
-    control_flow,
-    convolution,
-    creation,
-    detection,
-    diagonals,
-    images,
-    indexing,
-    layout,
-    losses,
-    nms,
-    normalization,
-    optimizers,
-    pooling,
-    priors,
-    products,
-    proposals,
-    quantization,
-    recurrent,
-    reductions,
-    regions,
-    resizing,
-    rowwise,
-    sampling,
-    sequences,
-    spectra,
-    tables,
-)
 from graphopt.paddle.ops.gradient import forward_type, gradient
 from graphopt.paddle.program import Program
 
+# Each module, with its title in the manual.
 FAMILIES = {
-    "Activations": activations,
-    "Arithmetic and logic": arithmetic,
-    "Making tensors": creation,
-    "Shapes": layout,
-    "Indexing": indexing,
-    "Indexed assignment": assignment,
-    "Diagonals": diagonals,
-    "Lookup tables": tables,
-    "Reductions": reductions,
-    "Products": products,
-    "Convolution": convolution,
-    "Pooling": pooling,
-    "Resizing": resizing,
-    "Images": images,
-    "Sampling": sampling,
-    "Priors and anchors": priors,
-    "Boxes": detection,
-    "Suppression": nms,
-    "Proposals": proposals,
-    "Region pooling": regions,
-    "Normalization": normalization,
-    "Quantization": quantization,
-    "Complex numbers": complex_numbers,
-    "Spectra": spectra,
-    "Sequences": sequences,
-    "Recurrent layers": recurrent,
-    "Arrays and rank tables": arrays,
-    "Control flow": control_flow,
-    "IfElse": rowwise,
-    "Losses": losses,
-    "Optimizers": optimizers,
-    "Others": assorted,
+    "activations": "Activations",
+    "arithmetic": "Arithmetic and logic",
+    "creation": "Making tensors",
+    "layout": "Shapes",
+    "indexing": "Indexing",
+    "assignment": "Indexed assignment",
+    "diagonals": "Diagonals",
+    "tables": "Lookup tables",
+    "reductions": "Reductions",
+    "products": "Products",
+    "convolution": "Convolution",
+    "pooling": "Pooling",
+    "resizing": "Resizing",
+    "images": "Images",
+    "sampling": "Sampling",
+    "priors": "Priors and anchors",
+    "detection": "Boxes",
+    "nms": "Suppression",
+    "proposals": "Proposals",
+    "regions": "Region pooling",
+    "normalization": "Normalization",
+    "quantization": "Quantization",
+    "complex_numbers": "Complex numbers",
+    "spectra": "Spectra",
+    "sequences": "Sequences",
+    "recurrent": "Recurrent layers",
+    "arrays": "Arrays and rank tables",
+    "control_flow": "Control flow",
+    "rowwise": "IfElse",
+    "losses": "Losses",
+    "optimizers": "Optimizers",
+    "assorted": "Others",
 }
-_WITHOUT_GRADIENT = {family.__name__ for family in (arrays, control_flow, rowwise)}
+for _family in FAMILIES:
+    import_module(f"{__name__}.{_family}")
+_WITHOUT_GRADIENT = {f"{__name__}.{family}" for family in ("arrays", "control_flow", "rowwise")}
 # Paddle trains with something else than the derivatives of these.
 _ODD_GRADIENTS = ("cvm_grad", "data_norm_grad", "fused_embedding_seq_pool_grad", "group_norm_grad")
 
