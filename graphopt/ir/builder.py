@@ -1,6 +1,7 @@
 """Makes nodes and constants, in the spelling of the model's opset."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,18 @@ class Builder:
 
     def ints(self, numbers: Any) -> Value:
         return self.constant(numbers, dtypes.INT64)
+
+    def cast(self, value: Value, dtype: int) -> Value:
+        return value if value.dtype == dtype else self.Cast(value, to=dtype)
+
+    @contextmanager
+    def inside(self, graph: Graph) -> Iterator[Graph]:
+        """New nodes go to this graph meanwhile."""
+        outer, self.graph = self.graph, graph
+        try:
+            yield graph
+        finally:
+            self.graph = outer
 
     def if_fewer(self, old: Value, new: Value | None, or_equal: bool = False) -> Value | None:
         """`new`, if putting it in the place of `old` leaves fewer nodes."""

@@ -266,14 +266,10 @@ class Rewriter:
         return value.tensor.nbytes < LARGE or not value.uses
 
     def _copy(self, value: Value, output: Value) -> Value:
-        build = self._build
-        graph, build.graph = build.graph, output.graph
-        if value.tensor is not None and self._fits_constant_node(value):
-            copy = build.Constant(value=value.tensor)
-        else:
-            copy = build.Identity(value)
-        build.graph = graph
-        return copy
+        with self._build.inside(output.graph):
+            if self._fits_constant_node(value):
+                return self._build.Constant(value=value.tensor)
+            return self._build.Identity(value)
 
     def _redirect(self, old: Value, new: Value, users: Sequence[Node]) -> None:
         for user in users:

@@ -1,8 +1,8 @@
 """A Builder with the idioms that the converters share."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any
 
@@ -103,9 +103,6 @@ class Emitter(Builder):
         others = [size for size in sizes if isinstance(size, Value)]
         return self.times(reduce(self.Mul, others), factor) if others else factor
 
-    def cast(self, x: Value, dtype: int) -> Value:
-        return x if x.dtype == dtype else self.Cast(x, to=dtype)
-
     def size(self, x: Value, axis: int) -> Size:
         axis = axis_of(x, axis)
         size = x.shape[axis] if x.shape else None
@@ -191,14 +188,8 @@ class Emitter(Builder):
         added = self.scatter_rows(self.Flatten(x, axis=depth), places, flat_updates, "add")
         return self.reshape_like(added, x)
 
-    @contextmanager
-    def subgraph(self, name: str) -> Iterator[Graph]:
-        """New nodes go to this graph meanwhile."""
-        outer, self.graph = self.graph, Graph(name, self.graph)
-        try:
-            yield self.graph
-        finally:
-            self.graph = outer
+    def subgraph(self, name: str) -> AbstractContextManager[Graph]:
+        return self.inside(Graph(name, self.graph))
 
     def add_input(self, found: Type) -> Value:
         value = Value(self.model.fresh_name(f"{self.graph.name}.input"), self.graph)

@@ -127,10 +127,9 @@ def _keep_from_gemm(b: Emitter, layer: Node) -> None:
     by_row = data.inputs[1].rank or (weight.inputs[1].rank and weight.attrs.get("axis") != 1)
     if by_row or old.rank != 2 or data.inputs[0].dtype != dtypes.UINT8:
         return
-    outer, b.graph = b.graph, layer.graph
     zero = np.asarray(stored(weight.inputs[2])).ravel()[0]
-    sums = b.MatMulInteger(data.inputs[0], weight.inputs[0], data.inputs[2], zero)
-    new = b.Mul(b.Cast(sums, to=dtypes.FLOAT), b.Mul(data.inputs[1], weight.inputs[1]))
-    b.graph = outer
+    with b.inside(layer.graph):
+        sums = b.MatMulInteger(data.inputs[0], weight.inputs[0], data.inputs[2], zero)
+        new = b.Mul(b.Cast(sums, to=dtypes.FLOAT), b.Mul(data.inputs[1], weight.inputs[1]))
     new.name, old.name = old.name, new.name
-    user.connect([new if each is old else each for each in user.inputs])
+    user.substitute(old, new)

@@ -84,8 +84,7 @@ def scaled_by(build: Builder, old: Value, new: Value, factor: float) -> dict[Val
     step = scalar_step(user) if user is not None and user.op != "Cast" else None
     if user is not None and step is not None and step.shift == 0 and user.graph is old.graph:
         old, factor = user.output, factor * step.scale
-    if new.dtype != old.dtype:
-        new = build.Cast(new, to=old.dtype)
+    new = build.cast(new, old.dtype)
     if not near(factor, 1, old.dtype):
         new = build.Mul(new, build.constant(factor, old.dtype))
     return None if build.if_fewer(old, new, or_equal=True) is None else {old: new}

@@ -64,10 +64,9 @@ def branch(op: Call, b: Emitter, condition: Value, blocks: Sequence[Block]) -> N
     if not carried:
         _discard(*graphs.values())
         return
-    outer = b.graph
-    for b.graph, side in zip(graphs.values(), sides, strict=True):
-        b.set_outputs([v for name, each in carried.items() for v in each.pack(b, side[name])])
-    b.graph = outer
+    for graph, side in zip(graphs.values(), sides, strict=True):
+        with b.inside(graph):
+            b.set_outputs([v for name, each in carried.items() for v in each.pack(b, side[name])])
     count = len(graphs["then_branch"].outputs)
     _write_back(op, b, carried, b.node("If", [condition], graphs, outputs=count).outputs)
 

@@ -1,7 +1,6 @@
 """Lowers the row-wise conditional, which is described at `facts.ROWWISE_IF`, to standard ONNX."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -119,14 +118,13 @@ def _run_if_any(
     node: Node, side: Graph, rows: Value, rewriter: Rewriter, build: Builder
 ) -> list[Value]:
     """Make the side the branch of an If, whose other branch gives results of no rows."""
-    with _inside(side, build):
+    with build.inside(side):
         for inner, outer in zip(side.inputs, node.inputs[1:], strict=True):
             substitute(rewriter, inner, build.Gather(outer, rows))
     side.inputs, side.declared_outputs = [], {}
     side.sort()
     node.subgraphs = tuple(graph for graph in node.subgraphs if graph is not side)
-    idle = Graph("no_rows", build.graph)
-    with _inside(idle, build):
+    with build.inside(Graph("no_rows", build.graph)) as idle:
         idle.sink.connect([_no_rows(value, node.inputs[1:], build) for value in node.outputs])
     return _choose(_any(rows, build), side, idle, build)
 
@@ -152,12 +150,11 @@ def _stack(a: Value, b: Value, picks: Sequence[Value], like: Value, build: Build
     if a.shape and b.shape and like.shape and dims.static(like.shape[1:]) is not None:
         return build.Concat(a, b, axis=0)
     # A side that did not run can't know the shape of a row, so its result is left out.
-    both, one = Graph("both_sides", build.graph), Graph("one_side", build.graph)
     has_a, has_b = (_any(rows, build) for rows in picks)
-    with _inside(both, build):
+    with build.inside(Graph("both_sides", build.graph)) as both:
         # The detour hides the ranks from shape inference, which a placeholder would upset.
         both.sink.connect([build.ConcatFromSequence(build.SequenceConstruct(a, b), axis=0)])
-    with _inside(one, build):
+    with build.inside(Graph("one_side", build.graph)) as one:
         only_a, only_b = Graph("true_side", one), Graph("false_side", one)
         only_a.sink.connect([a])
         only_b.sink.connect([b])
@@ -172,10 +169,3 @@ def _any(rows: Value, build: Builder) -> Value:
 def _choose(condition: Value, then: Graph, otherwise: Graph, build: Builder) -> list[Value]:
     attrs = {"then_branch": then, "else_branch": otherwise}
     return build.node("If", [condition], attrs, outputs=len(then.outputs)).outputs
-
-
-@contextmanager
-def _inside(graph: Graph, build: Builder) -> Iterator[None]:
-    outer, build.graph = build.graph, graph
-    yield
-    build.graph = outer

@@ -89,7 +89,7 @@ class _Formulas:
     def _once(self, scalar: Callable[[], Value], like: Value) -> Value:
         key = scalar.__name__, like.dtype
         if key not in self._shared:
-            self._shared[key] = self._cast(scalar(), like.dtype)
+            self._shared[key] = self.build.cast(scalar(), like.dtype)
         return self._shared[key]
 
     def _rate(self) -> Value:
@@ -101,11 +101,11 @@ class _Formulas:
 
     def _decayed_rate(self) -> Value:
         decay = self._scaled(self._step(), self._attribute("decay_factor"))
-        rate = self._cast(self._rate(), dtypes.DOUBLE)
+        rate = self.build.cast(self._rate(), dtypes.DOUBLE)
         return self.build.Div(rate, self.build.Add(decay, self._double(1)))
 
     def _corrected_rate(self) -> Value:
-        build, step, rate = self.build, self._step(), self._cast(self._rate(), dtypes.DOUBLE)
+        build, step, rate = self.build, self._step(), self.build.cast(self._rate(), dtypes.DOUBLE)
         first, second = (
             build.Sub(self._double(1), build.Pow(self._double(self._attribute(name)), step))
             for name in ("alpha", "beta")
@@ -117,10 +117,7 @@ class _Formulas:
         return self.build.Where(self.build.Greater(step, self._double(0)), later, first)
 
     def _step(self) -> Value:
-        return self._cast(self.node.inputs[1], dtypes.DOUBLE)
-
-    def _cast(self, value: Value, dtype: int) -> Value:
-        return value if value.dtype == dtype else self.build.Cast(value, to=dtype)
+        return self.build.cast(self.node.inputs[1], dtypes.DOUBLE)
 
     def _double(self, number: float) -> Value:
         return self.build.constant(number, dtypes.DOUBLE)

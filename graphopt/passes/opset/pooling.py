@@ -5,7 +5,7 @@ import numpy as np
 from graphopt.ir import dims, dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
-from graphopt.passes.opset.spelling.parts import cast, type_of
+from graphopt.passes.opset.spelling.parts import type_of
 from graphopt.passes.opset.steps import Steps, attribute, require, revised
 
 UP, DOWN = Steps(), Steps()
@@ -62,4 +62,4 @@ def _share_on_input(node: Node, build: Builder) -> Value | None:
     lengths = build.Gather(build.Shape(data), build.ints(range(2, 2 + len(kernel))))
     padded = build.Add(build.Cast(lengths, to=dtypes.FLOAT), padding.astype(np.float32))
     shares = build.Min(build.Div(padded, np.float32(kernel)), np.ones(len(kernel), np.float32))
-    return cast(build, build.ReduceProd(shares, keepdims=0), type_of(data))
+    return build.cast(build.ReduceProd(shares, keepdims=0), type_of(data))

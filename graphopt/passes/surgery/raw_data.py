@@ -55,12 +55,11 @@ def _normalize(rewriter: Rewriter, value: Value, raw: RawInput) -> None:
     with rewriter.edit("raw_input", value) as build:
         value.declared = declaration(value)
         value.dtype = value.declared.type.tensor_type.elem_type = raw.dtype or taken
-        result = value if value.dtype == work else build.Cast(value, to=work)
+        result = build.cast(value, work)
         for operator, numbers, neutral in ((build.Sub, raw.mean, 0), (build.Div, raw.std, 1)):
             if any(number != neutral for number in numbers):
                 operand = raw.by_channel(numbers, value.rank or 0)
                 result = operator(result, np.asarray(operand, dtypes.NATIVE[work]))
-        if work != taken:
-            result = build.Cast(result, to=taken)
+        result = build.cast(result, taken)
         for user in users:
             rewriter.substitute(user, value, result)

@@ -10,7 +10,6 @@ from graphopt.ir.graph import Node, Value
 from graphopt.ir.target import Quirk
 from graphopt.ir.tensor import Array
 from graphopt.passes.opset.spelling.parts import (
-    cast,
     fixed_size,
     places_along,
     size_of,
@@ -39,7 +38,7 @@ def attention(node: Node, build: Builder) -> list[Value]:
     bias = _bias(node, build, q, k)
     masked = capped if bias is None else build.Add(capped, bias)
     weights = build.Softmax(masked, axis=3)
-    result = build.MatMul(cast(build, weights, v.dtype), _for_each_head(build, v, q))
+    result = build.MatMul(build.cast(weights, v.dtype), _for_each_head(build, v, q))
     if bias is not None and (blind := _blind_rows(node, build, bias)) is not None:
         weights, result = (
             build.Where(blind, build.constant(0, each.dtype), each) for each in (weights, result)
@@ -49,7 +48,7 @@ def attention(node: Node, build: Builder) -> list[Value]:
         rows = build.Transpose(result, perm=_SWAP_HEADS)
         result = build.Reshape(rows, shape=[0, 0, hidden or -1])
     shown = (scores, capped, masked, weights)[attribute(node, "qk_matmul_output_mode", 0)]
-    return [cast(build, result, query.dtype), key, value, cast(build, shown, query.dtype)]
+    return [build.cast(result, query.dtype), key, value, build.cast(shown, query.dtype)]
 
 
 def has_whole_mask(node: Node) -> bool:
@@ -92,7 +91,7 @@ def _bias(node: Node, build: Builder, query: Value, key: Value) -> Value | None:
     never = build.constant(_hiding_bias(node, build, query.dtype), query.dtype)
     if mask is not None:
         is_choice = known(mask.dtype or None, "type") == dtypes.BOOL
-        bias = build.Where(mask, zero, never) if is_choice else cast(build, mask, query.dtype)
+        bias = build.Where(mask, zero, never) if is_choice else build.cast(mask, query.dtype)
         if build.opset >= PADS_SHORT_MASKS and not has_whole_mask(node):
             missing = build.Sub(size_of(build, key, 2), size_of(build, mask, -1))
             at_the_end = build.ints([0] * (2 * known(mask.rank, "rank") - 1) + [1])

@@ -4,7 +4,7 @@ import math
 
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
-from graphopt.passes.opset.spelling.parts import cast, type_of, widened
+from graphopt.passes.opset.spelling.parts import type_of, widened
 from graphopt.passes.opset.steps import attribute
 
 
@@ -26,4 +26,4 @@ def gelu(node: Node, build: Builder) -> list[Value]:
     else:
         step = build.Erf(build.Div(x, number(math.sqrt(2))))
     result = build.Mul(build.Mul(x, number(0.5)), build.Add(step, number(1)))
-    return [cast(build, result, node.inputs[0].dtype)]
+    return [build.cast(result, node.inputs[0].dtype)]

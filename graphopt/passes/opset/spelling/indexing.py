@@ -5,7 +5,6 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.kernels import OPEN_END
 from graphopt.passes.opset.spelling.parts import (
-    cast,
     fixed_size,
     places_along,
     size_of,
@@ -73,4 +72,4 @@ def rotary_embedding(node: Node, build: Builder) -> list[Value]:
     if fixed_size(x, 3) != 2 * half:
         parts.append(part(2 * half, OPEN_END[1]))
     result = build.Concat(*parts, axis=3) if parts[1:] else parts[0]
-    return [cast(build, shaped_like(build, result, data) if is_flat else result, data.dtype)]
+    return [build.cast(shaped_like(build, result, data) if is_flat else result, data.dtype)]

@@ -7,7 +7,7 @@ the mean of the squares, which loses all digits on data far from zero.
 from graphopt.ir import dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
-from graphopt.passes.opset.spelling.parts import cast, type_of, widened
+from graphopt.passes.opset.spelling.parts import type_of, widened
 from graphopt.passes.opset.steps import attribute, known
 from graphopt.passes.reshaping import shaped_like
 
@@ -21,14 +21,14 @@ def layer_normalization(node: Node, build: Builder) -> list[Value]:
     spread = _root_mean_square(node, build, centred, axes)
     result = _scaled(build, build.Div(centred, spread), *node.inputs[1:])
     stash = attribute(node, "stash_type", dtypes.FLOAT)
-    statistics = [cast(build, each, stash) for each in (mean, build.Reciprocal(spread))]
-    return [cast(build, result, node.inputs[0].dtype), *statistics]
+    statistics = [build.cast(each, stash) for each in (mean, build.Reciprocal(spread))]
+    return [build.cast(result, node.inputs[0].dtype), *statistics]
 
 
 def rms_normalization(node: Node, build: Builder) -> list[Value]:
     x, gain = widened(build, node.inputs[0]), node.inputs[1]
     spread = _root_mean_square(node, build, x, _trailing_axes(node))
-    return [cast(build, _scaled(build, build.Div(x, spread), gain), type_of(gain))]
+    return [build.cast(_scaled(build, build.Div(x, spread), gain), type_of(gain))]
 
 
 def group_normalization(node: Node, build: Builder) -> list[Value]:
@@ -42,7 +42,7 @@ def group_normalization(node: Node, build: Builder) -> list[Value]:
     result = _scaled(build, normal, *(build.Reshape(each, shape=column) for each in weights))
     if build.opset < WEIGHTS_PER_CHANNEL:
         result = shaped_like(build, result, data)
-    return [cast(build, result, data.dtype)]
+    return [build.cast(result, data.dtype)]
 
 
 def mean_variance_normalization(node: Node, build: Builder) -> list[Value]:
@@ -50,7 +50,7 @@ def mean_variance_normalization(node: Node, build: Builder) -> list[Value]:
     centred = build.Sub(x, build.ReduceMean(x, axes=axes))
     spread = build.Sqrt(build.ReduceMean(build.Mul(centred, centred), axes=axes))
     spread = build.Add(spread, build.constant(attribute(node, "epsilon", 1e-9), x.dtype))
-    return [cast(build, build.Div(centred, spread), node.inputs[0].dtype)]
+    return [build.cast(build.Div(centred, spread), node.inputs[0].dtype)]
 
 
 def _trailing_axes(node: Node) -> list[int]:
@@ -66,5 +66,5 @@ def _root_mean_square(node: Node, build: Builder, x: Value, axes: list[int]) -> 
 
 
 def _scaled(build: Builder, x: Value, gain: Value, bias: Value | None = None) -> Value:
-    result = build.Mul(x, cast(build, gain, x.dtype))
-    return build.Add(result, cast(build, bias, x.dtype)) if bias and bias.name else result
+    result = build.Mul(x, build.cast(gain, x.dtype))
+    return build.Add(result, build.cast(bias, x.dtype)) if bias and bias.name else result

@@ -11,13 +11,9 @@ def type_of(value: Value) -> int:
     return dtype
 
 
-def cast(build: Builder, value: Value, dtype: int) -> Value:
-    return value if value.dtype == dtype else build.Cast(value, to=dtype)
-
-
 def widened(build: Builder, value: Value) -> Value:
     """Kernels work on half precision in float32, and round once."""
-    return value if type_of(value) == dtypes.DOUBLE else cast(build, value, dtypes.FLOAT)
+    return value if type_of(value) == dtypes.DOUBLE else build.cast(value, dtypes.FLOAT)
 
 
 def fixed_size(value: Value, axis: int) -> int | None:
