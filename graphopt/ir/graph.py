@@ -99,6 +99,13 @@ class Value:
         user = node and self.only_user
         return node if user is not None and user.graph is self.graph else None
 
+    def behind(self, *ops: str) -> Value:
+        """What a run of such operators starts from, by their first inputs."""
+        value = self
+        while (node := value.made_by(*ops)) is not None:
+            value = node.inputs[0]
+        return value
+
 
 @dataclass(eq=False, slots=True)
 class Node:
@@ -252,12 +259,13 @@ class Graph:
         """The nodes of this graph and of all nested ones."""
         return (node for graph in self.graphs() for node in graph.nodes)
 
+    def scopes(self) -> list[Graph]:
+        """This graph and those around it, from the inside out."""
+        return [self] if self.parent is None else [self, *self.parent.scopes()]
+
     def sees(self, other: Graph) -> bool:
         """Whether nodes of this graph may use the values of `other`."""
-        scope: Graph | None = self
-        while scope is not None and scope is not other:
-            scope = scope.parent
-        return scope is not None
+        return other in self.scopes()
 
     def captures(self) -> list[Value]:
         """The values of enclosing graphs that this one uses, at any depth."""
@@ -327,6 +335,13 @@ class Model:
 
     def walk(self) -> Iterator[Node]:
         return (node for root in self.roots() for node in root.walk())
+
+    def values(self) -> Iterator[Value]:
+        return (value for graph in self.graphs() for value in graph.values())
+
+    def nodes_of(self, *ops: str) -> list[Node]:
+        """By position, so those of a subgraph come before their owner."""
+        return sorted((node for node in self.walk() if node.op in ops), key=lambda n: n.position)
 
     def metadata(self, key: str) -> str | None:
         return next((e.value for e in self.header.metadata_props if e.key == key), None)

@@ -37,32 +37,31 @@ def pin_named_values(model: Model) -> None:
     named: dict[Graph, dict[str, Value]] = {}
     for graph in filter(is_foreign, graphs):
         interface = [v.name for v in (*graph.inputs, *graph.outputs) if v.graph is graph]
-        hidden, outer = [], graph.parent
-        while outer is not None:
+        hidden = []
+        for outer in graph.scopes()[1:]:
             if outer not in named:
                 named[outer] = {value.name: value for value in outer.values()}
             hidden += [named[outer][name] for name in interface if name in named[outer]]
-            outer = outer.parent
         # Neither name may change. So the outer value must not move ahead of the subgraph, nor
         # take the place of one that the subgraph reads.
         if hidden:
             _pin(value for value in hidden if value.producer is not None)
             _pin(v for v in graph.captures() if v.producer is not None and v.tensor is None)
-    model.scales = {value for value in _scales_in_use(graphs) if not value.pinned}
+    model.scales = {value for value in _scales_in_use(model) if not value.pinned}
     _pin(model.scales)
 
 
 def unpin_idle_scales(model: Model) -> None:
     """A scale may go once the values that it describes have gone."""
     if model.scales:
-        in_use = _scales_in_use(model.graphs())
+        in_use = _scales_in_use(model)
         for value in model.scales - in_use:
             value.pinned = False
         model.scales &= in_use
 
 
-def _scales_in_use(graphs: Iterable[Graph]) -> set[Value]:
-    notes = (note for graph in graphs for value in graph.values() for note in value.annotations)
+def _scales_in_use(model: Model) -> set[Value]:
+    notes = (note for value in model.values() for note in value.annotations)
     return {given for note in notes for _, given in note.parameters if isinstance(given, Value)}
 
 

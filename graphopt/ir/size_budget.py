@@ -52,7 +52,7 @@ class Budget:
         self.left: int | None = None
 
     def measure(self) -> None:
-        tensors = [v.tensor or v.default for graph in self.model.graphs() for v in graph.values()]
+        tensors = [v.tensor or v.default for v in self.model.values()]
         size = sum(tensor.nbytes for tensor in tensors if tensor is not None)
         self.per_edit = (_SLACK_FOR_TARGET if self.has_target else _SLACK) + int(size * _EDIT_SHARE)
         if self.left is None:

@@ -44,8 +44,7 @@ def fixed_size(value: Value, axis: int) -> int:
 
 def known(value: Value) -> list[Any] | None:
     """The elements of a small tensor, if they are the same in every run."""
-    while (copy := value.made_by("Identity")) is not None:
-        value = copy.inputs[0]
+    value = value.behind("Identity")
     if value.tensor is not None and value.tensor.size <= MAX_ELEMENTS:
         return list(value.tensor.numpy().ravel().tolist())
     elements = items(value)

@@ -17,14 +17,8 @@ _VIEWS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _LARGEST_BIAS = 2**30  # in steps of the sum, as the runtime holds it in an int32
 
 
-def origin(x: Value, through: tuple[str, ...] = ("Identity",)) -> Value:
-    while (maker := x.made_by(*through)) is not None:
-        x = maker.inputs[0]
-    return x
-
-
 def stored(x: Value) -> Array | None:
-    tensor, shape = origin(x, _VIEWS).tensor, dims.static(x.shape)
+    tensor, shape = x.behind(*_VIEWS).tensor, dims.static(x.shape)
     return None if tensor is None or shape is None else tensor.numpy().reshape(shape)
 
 
@@ -33,7 +27,7 @@ def stored_levels(b: Emitter, x: Value) -> Value | None:
     numbers = stored(x)
     if numbers is None or not np.array_equal(numbers, np.rint(numbers).clip(-MIDDLE, MIDDLE - 1)):
         return None
-    return b.constant(numbers, dtypes.INT8, f"{origin(x).name}.levels")
+    return b.constant(numbers, dtypes.INT8, f"{x.behind('Identity').name}.levels")
 
 
 def sole_maker(state: State, x: Value, *ops: str) -> Node | None:
@@ -53,7 +47,7 @@ def quantized_layer(state: State, x: Value) -> Node | None:
 
 def folded(b: Emitter, layer: Node, scale: Array | float, shift: Array | float) -> Value | None:
     """`layer * scale + shift` as one layer with the same levels. Both broadcast to its output."""
-    data, weight = _dequantizer(layer.inputs[0]), origin(layer.inputs[1])
+    data, weight = _dequantizer(layer.inputs[0]), layer.inputs[1].behind("Identity")
     axis, place = (0, 1) if layer.op == "Conv" else (1, rank(layer.output) - 1)
     count = weight.shape[axis] if weight.shape and rank(weight) > 1 else None
     if data is None or not isinstance(count, int) or (axis and rank(weight) != 2):
@@ -91,7 +85,7 @@ def _levels_and_steps(b: Emitter, weight: Value, axis: int) -> tuple[Value | Non
 
 
 def _dequantizer(x: Value) -> Node | None:
-    return origin(x, (*_VIEWS, "Transpose")).made_by("DequantizeLinear")
+    return x.behind(*_VIEWS, "Transpose").made_by("DequantizeLinear")
 
 
 def finish_layers(b: Emitter) -> None:
@@ -120,7 +114,9 @@ def _avoid_saturation(b: Emitter, data: Node, weight: Node) -> None:
 
 def _keep_from_gemm(b: Emitter, layer: Node) -> None:
     """A product of matrices and its bias become a Gemm, which has no exact integer kernel."""
-    data, weight = (origin(each).made_by("DequantizeLinear") for each in layer.inputs[:2])
+    data, weight = (
+        each.behind("Identity").made_by("DequantizeLinear") for each in layer.inputs[:2]
+    )
     old, user = layer.output, layer.output.only_user
     if data is None or weight is None or user is None or (layer.op, user.op) != ("MatMul", "Add"):
         return

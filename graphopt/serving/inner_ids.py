@@ -74,7 +74,7 @@ def _out_of_branches(ids: Value, build: Builder) -> Value:
 
 def _nesting(graph: Graph) -> list[Graph]:
     """This graph and those around it, without the main one."""
-    return [] if graph.parent is None else [graph, *_nesting(graph.parent)]
+    return graph.scopes()[:-1]
 
 
 def _steps_to(values: Sequence[Value], belongs: Callable[[Node], bool]) -> list[Node]:

@@ -17,7 +17,6 @@ from graphopt.paddle.emitter import Emitter, rank
 from graphopt.paddle.integer_layers import (
     MIDDLE,
     folded,
-    origin,
     quantized_layer,
     sole_maker,
     stored,
@@ -88,9 +87,9 @@ def _levels(op: Call, b: Emitter, x: Value, grid: _Grid, outward: bool) -> Value
 
 def _before_relu(x: Value) -> tuple[Value, float] | None:
     """The input of the Relu or Relu6 that made `x`, and its upper bound."""
-    if relu := origin(x).made_by("Relu"):
+    if relu := x.behind("Identity").made_by("Relu"):
         return relu.inputs[0], np.inf
-    if clip := origin(x).made_by("Clip"):
+    if clip := x.behind("Identity").made_by("Clip"):
         low, high = (bound.scalar for bound in clip.inputs[1:])
         if low == 0 and high is not None and high > 0:
             return clip.inputs[0], high
@@ -99,10 +98,12 @@ def _before_relu(x: Value) -> tuple[Value, float] | None:
 
 def _codes(b: Emitter, levels: Value) -> tuple[Value, Array] | None:
     """The integers behind the levels, and the one that stands for 0."""
-    if (maker := origin(levels).made_by("DequantizeLinear")) and maker.inputs[1].scalar == 1:
+    if (maker := levels.behind("Identity").made_by("DequantizeLinear")) and maker.inputs[
+        1
+    ].scalar == 1:
         zero = stored(maker.inputs[2])
         return None if zero is None else (maker.inputs[0], zero)
-    codes = origin(levels) if levels.dtype == dtypes.INT8 else stored_levels(b, levels)
+    codes = levels.behind("Identity") if levels.dtype == dtypes.INT8 else stored_levels(b, levels)
     return None if codes is None else (codes, np.zeros((), np.int8))
 
 

@@ -31,10 +31,9 @@ def mark_distributed(rewriter: Rewriter, options: Options) -> None:
 def protect_marked(rewriter: Rewriter, _options: Options) -> None:
     """Others know these tables by name, so no rule may fold one or make it go."""
     names = read_marks(rewriter.model).distributed
-    for graph in rewriter.model.graphs() if names else ():
-        for value in graph.values():
-            if value.name in names:
-                rewriter.protect(value)
+    for value in rewriter.model.values() if names else ():
+        if value.name in names:
+            rewriter.protect(value)
 
 
 def table_named(name: str, tables: list[Table]) -> Table:

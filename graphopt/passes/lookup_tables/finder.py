@@ -57,8 +57,7 @@ def find_tables(model: Model) -> list[Table]:
     """The tables of a model whose shapes are inferred, in the order of their first lookups."""
     marks = read_marks(model)
     tables: dict[Value, Table] = {}
-    gathers = [node for node in model.walk() if node.op == "Gather" and len(node.inputs) == 2]
-    gathers.sort(key=lambda node: node.position)
+    gathers = [node for node in model.nodes_of("Gather") if len(node.inputs) == 2]
     behind = {gather: _weight_behind(gather.inputs[0]) for gather in gathers}
     # Once a weight is a table, a Gather of one fixed row is a lookup like the others.
     looked_up = {

@@ -14,7 +14,8 @@ def drop_repeated_lookups(table: Table, rewriter: Rewriter) -> None:
         if not gather.alive or gather.suspect or gather.output.pinned or gather.is_unused:
             continue
         key = gather.inputs[0], gather.attrs.get("axis", 0), _same_numbers(gather.inputs[1])
-        others = (other for g in _visible(gather.graph) for other in earlier.get((g, key), ()))
+        visible = reversed(gather.graph.scopes())
+        others = (other for g in visible for other in earlier.get((g, key), ()))
         first = next((other for other in others if _can_serve(other, gather)), None)
         if first is None or not rewriter.allows(_RULE, gather):
             earlier.setdefault((gather.graph, key), []).append(gather)
@@ -24,10 +25,6 @@ def drop_repeated_lookups(table: Table, rewriter: Rewriter) -> None:
             if not _same_shape(first, gather):
                 rows = build.Reshape(rows, shape=_target(gather.output))
             rewriter.replace(gather.output, rows)
-
-
-def _visible(graph: Graph) -> list[Graph]:
-    return [graph] if graph.parent is None else [*_visible(graph.parent), graph]
 
 
 def _same_numbers(ids: Value) -> Value:

@@ -22,10 +22,9 @@ def tie_transposed_copies(tables: list[Table], rewriter: Rewriter) -> None:
     looked_up = {table.value for table in tables}
     shapes = {(table.shape or ())[::-1] for table in wanted}
     copies: dict[tuple[object, ...], list[Value]] = {}
-    for graph in rewriter.model.graphs():
-        for value in graph.values():
-            if _is_matrix(value) and value.shape in shapes and value not in looked_up:
-                copies.setdefault(_fingerprint(value, transposed=True), []).append(value)
+    for value in rewriter.model.values():
+        if _is_matrix(value) and value.shape in shapes and value not in looked_up:
+            copies.setdefault(_fingerprint(value, transposed=True), []).append(value)
     for table in wanted if copies else ():
         for copy in copies.get(_fingerprint(table, transposed=False), ()):
             if not copy.uses or not copy.graph.sees(table.graph):

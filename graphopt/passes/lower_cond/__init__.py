@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from graphopt.ir import facts
-from graphopt.ir.graph import Model, Node
+from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
@@ -32,14 +32,14 @@ _SHRINKING = (
 
 def lower_rowwise(rewriter: Rewriter, _options: Options) -> None:
     """Lower what the pass has left, in the plainest way, so that the model is standard ONNX."""
-    if _nodes(rewriter.model, facts.ROWWISE_IF):
+    if rewriter.model.nodes_of(facts.ROWWISE_IF):
         rowwise.lower_all(rewriter, plainly=True)
     rewriter.drop_import(facts.OWN_DOMAIN)
 
 
 def _run(rewriter: Rewriter, _options: Options) -> None:
     model = rewriter.model
-    present = {node.op for node in _nodes(model, "If", facts.ROWWISE_IF)}
+    present = {node.op for node in model.nodes_of("If", facts.ROWWISE_IF)}
     if facts.ROWWISE_IF in present:
         rowwise.lower_all(rewriter, plainly=False)
     if "If" not in present:
@@ -51,7 +51,7 @@ def _run(rewriter: Rewriter, _options: Options) -> None:
         inliner.sweep(graph.nodes)
     if inliner.edited:
         model.sort()
-    for node in sorted(_nodes(model, "If"), key=lambda node: node.position):  # inner ones first
+    for node in model.nodes_of("If"):  # inner ones first
         for step in _SHRINKING:
             # After inlining, `simplify` has work in the branches that sinking would split up.
             waits = inliner.edited and step is sharing.sink_shared_nodes
@@ -61,10 +61,6 @@ def _run(rewriter: Rewriter, _options: Options) -> None:
                 step(node, lifter)
     if len(rewriter.log.edits) > edits:
         rewriter.refresh()
-
-
-def _nodes(model: Model, *ops: str) -> list[Node]:
-    return [node for node in model.walk() if node.op in ops]
 
 
 def _remarks(model: Model, options: Options) -> Remarks:

@@ -26,9 +26,7 @@ class Conditional:
 
 def conditionals(model: Model, target: Target = ONNXRUNTIME) -> list[Conditional]:
     """Each conditional of a model whose shapes are inferred, in node order."""
-    nodes = [node for node in model.walk() if node.op in ("If", facts.ROWWISE_IF)]
-    nodes.sort(key=lambda node: node.position)
-    return [_explain(node, model, target) for node in nodes]
+    return [_explain(node, model, target) for node in model.nodes_of("If", facts.ROWWISE_IF)]
 
 
 def _explain(node: Node, model: Model, target: Target) -> Conditional:

@@ -20,8 +20,7 @@ def lower_all(rewriter: Rewriter, plainly: bool) -> None:
     """`plainly` proves nothing about the sides, and so can't be refused."""
     rewriter.refresh()
     lifter = Lifter(rewriter)
-    nodes = [node for node in rewriter.model.walk() if node.op == facts.ROWWISE_IF]
-    for node in sorted(nodes, key=lambda node: node.position):  # inner ones come first
+    for node in rewriter.model.nodes_of(facts.ROWWISE_IF):  # inner ones come first
         if not node.alive:
             continue
         _require_lowerable(node, rewriter.model.opset)

@@ -53,7 +53,7 @@ def forward_shared_outputs(node: Node, lifter: Lifter) -> None:
     for index, old in enumerate(node.outputs):
         if not old.uses:
             continue
-        a, b = (_behind_copies(side.outputs[index]) for side in (then, otherwise))
+        a, b = (side.outputs[index].behind("Identity") for side in (then, otherwise))
         if _holds_the_same(a, b) and rewriter.allows("drop_if_output", old):
             with rewriter.edit("drop_if_output", old):
                 if a.graph is then:
@@ -172,12 +172,6 @@ def _is_movable(node: Node) -> bool:
     if node.suspect or node.subgraphs or node.is_unused or node.op in ("Constant", "Identity"):
         return False
     return facts.is_deterministic(node)
-
-
-def _behind_copies(value: Value) -> Value:
-    while (copy := value.made_by("Identity")) is not None:
-        value = copy.inputs[0]
-    return value
 
 
 def _computes_the_same(a: Node, b: Node) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from graphopt.ir import forms
 from graphopt.ir.builder import Builder
-from graphopt.ir.graph import Graph, Model, Node, Value
+from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.references import home_of
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.rules import rule
@@ -28,7 +28,7 @@ def tidy_constants(rewriter: Rewriter) -> None:
         for other in others:
             if rewriter.allows("share_weight", other):
                 with rewriter.edit("share_weight", other):
-                    home = _common_scope(first.graph, other.graph)
+                    home = next(filter(other.graph.sees, first.graph.scopes()))
                     if home is not first.graph:
                         rewriter.move(first, home)
                     rewriter.replace(other, first)
@@ -57,10 +57,3 @@ def _equal_groups(candidates: Iterable[tuple[Hashable, Value, Tensor]]) -> list[
         for value, tensor in members if len(members) > 1 else ():
             equal[key, tensor.digest()].append(value)
     return [group for group in equal.values() if len(group) > 1]
-
-
-def _common_scope(a: Graph, b: Graph) -> Graph:
-    while not b.sees(a):
-        assert a.parent is not None
-        a = a.parent
-    return a

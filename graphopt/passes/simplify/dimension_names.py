@@ -49,7 +49,7 @@ class _Names:
     """A name for each proved size: one that the file has for it alone, or else a new one."""
 
     def __init__(self, model: Model) -> None:
-        sizes = _sizes_by_name([value for graph in model.graphs() for value in graph.values()])
+        sizes = _sizes_by_name(list(model.values()))
         self.shared = _shared(sizes)
         self._names: dict[Hashable, str] = {}
         for name, (size, *others) in sizes.items():

@@ -20,7 +20,7 @@ def rename(rewriter: Rewriter, options: Options) -> None:
     names = {interface[old]: new for old, new in options.rename.items() if old != new}
     taken = set(names.values())
     model.names.update(taken)
-    for value in (value for each in model.graphs() for value in each.values()):
+    for value in model.values():
         if value.name in taken and value not in names:
             names[value] = model.fresh_name(value.name)
     _require_unbound(model, names)

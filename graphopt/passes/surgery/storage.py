@@ -8,15 +8,14 @@ from graphopt.options import Options
 
 def ready_weights(rewriter: Rewriter, options: Options) -> None:
     """Only raw bytes can go to a weights file, so lists of numbers become such."""
-    for graph in rewriter.model.graphs() if options.external_data else ():
-        for value in graph.values():
-            tensor = value.tensor
-            if tensor is None or not _is_large_list(tensor):
-                continue
-            with rewriter.edit("store_as_bytes", value):
-                value.hold(Tensor.of(tensor.numpy()))
-                if value.producer is not None:
-                    value.producer.attrs = {"value": value.tensor}
+    for value in rewriter.model.values() if options.external_data else ():
+        tensor = value.tensor
+        if tensor is None or not _is_large_list(tensor):
+            continue
+        with rewriter.edit("store_as_bytes", value):
+            value.hold(Tensor.of(tensor.numpy()))
+            if value.producer is not None:
+                value.producer.attrs = {"value": value.tensor}
 
 
 def _is_large_list(tensor: Tensor) -> bool:

@@ -69,8 +69,7 @@ def _declare(rewriter: Rewriter, freed: list[Freed], names: dict[Value, dict[int
 
 
 def _forget_interior_shapes(model: Model) -> None:
-    for graph in model.graphs():
-        for value in graph.values():
-            if value.producer and value.declared and value.declared.type.HasField("tensor_type"):
-                value.declared = declaration(value)
-                value.declared.type.tensor_type.ClearField("shape")
+    for value in model.values():
+        if value.producer and value.declared and value.declared.type.HasField("tensor_type"):
+            value.declared = declaration(value)
+            value.declared.type.tensor_type.ClearField("shape")
