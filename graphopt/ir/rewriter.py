@@ -156,10 +156,12 @@ class Rewriter:
         node.connect(inputs)
         self._rewired.append(node)
 
-    def substitute(self, node: Node, old: Value, new: Value) -> None:
-        """As `set_inputs`, for one of the inputs."""
-        self._remember(node)
-        self._redirect(old, new, [node])
+    def substitute(self, old: Value, new: Value, users: Iterable[Node] | None = None) -> None:
+        """Have these users of `old`, or all, read `new`. This passes on no name or shape."""
+        readers = list(old.uses if users is None else users)
+        for user in readers:
+            self._remember(user)
+        self._redirect(old, new, readers)
 
     def move(self, item: Node | Value, graph: Graph) -> None:
         """Lift a node or an initializer out of a subgraph, under names that are its alone."""

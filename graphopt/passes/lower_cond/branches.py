@@ -68,9 +68,3 @@ class Lifter:
             suffix += 1
         node.name = f"{stem}_{suffix}"
         names[node.name] = 1
-
-
-def substitute(rewriter: Rewriter, old: Value, new: Value) -> None:
-    """Have the users of `old` read `new`. Unlike `replace`, this passes on no name or shape."""
-    for user in list(old.uses):
-        rewriter.substitute(user, old, new)

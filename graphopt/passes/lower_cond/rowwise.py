@@ -10,7 +10,7 @@ from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
-from graphopt.passes.lower_cond.branches import Lifter, branches, substitute
+from graphopt.passes.lower_cond.branches import Lifter, branches
 from graphopt.passes.lower_cond.speculation import cannot_fail, obstacle
 
 _SCATTER_OPSET = 11
@@ -106,7 +106,7 @@ def _scatter_rows(node: Node, lifter: Lifter, rule: str, unguarded: Sequence[Gra
 def _inline(side: Graph, operands: Sequence[Value], lifter: Lifter) -> list[Value]:
     nodes = list(side.nodes)
     for inner, outer in zip(side.inputs, operands, strict=True):
-        substitute(lifter.rewriter, inner, outer)
+        lifter.rewriter.substitute(inner, outer)
     lifter.speculate(side)
     for node in nodes:
         lifter.rewriter.analysis.infer(node)
@@ -119,7 +119,7 @@ def _run_if_any(
     """Make the side the branch of an If, whose other branch gives results of no rows."""
     with build.inside(side):
         for inner, outer in zip(side.inputs, node.inputs[1:], strict=True):
-            substitute(rewriter, inner, build.Gather(outer, rows))
+            rewriter.substitute(inner, build.Gather(outer, rows))
     side.inputs, side.declared_outputs = [], {}
     side.sort()
     node.subgraphs = tuple(graph for graph in node.subgraphs if graph is not side)

@@ -11,7 +11,7 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.shapes.common import Type
 from graphopt.ir.target import Fusion, Target
 from graphopt.ir.tensor import Tensor
-from graphopt.passes.lower_cond.branches import Lifter, branches, substitute
+from graphopt.passes.lower_cond.branches import Lifter, branches
 
 _SAMPLE = 64  # bytes
 _FEW_STEPS = 32  # values
@@ -43,7 +43,7 @@ def hoist_shared_nodes(node: Node, lifter: Lifter) -> None:
             lifter.lift(mine)
             for kept, dropped in zip(mine.outputs, twin.outputs, strict=True):
                 kept.declared = None
-                substitute(rewriter, dropped, kept)
+                rewriter.substitute(dropped, kept)
 
 
 def forward_shared_outputs(node: Node, lifter: Lifter) -> None:

@@ -26,7 +26,7 @@ def repair_accumulators(rewriter: Rewriter, node: Node, variables: dict[Value, S
                 continue
             with rewriter.edit("repair_accumulator", old) as build:
                 new = store_transposed(build, state, perm)
-                rewriter.set_inputs(node, [new if v is old else v for v in node.inputs])
+                rewriter.substitute(old, new)
                 node.graph.declared_outputs.pop(update.name, None)
                 update.declared, update.shape = None, wanted
                 for binding in state.bindings:

@@ -85,8 +85,7 @@ def _make_input(rewriter: Rewriter, value: Value, declared: ValueInfoProto) -> V
     new = Value(value.name, value.graph, value.dtype)
     new.declared, new.annotations = declared, value.annotations
     with rewriter.edit("start_at", value):
-        for user in list(value.uses):
-            rewriter.substitute(user, value, new)
+        rewriter.substitute(value, new)
     # Its node stays if another of its results is needed.
     value.name, value.declared, value.annotations = rewriter.model.fresh_name(new.name), None, ()
     return new

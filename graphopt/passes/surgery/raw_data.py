@@ -61,5 +61,4 @@ def _normalize(rewriter: Rewriter, value: Value, raw: RawInput) -> None:
                 operand = raw.by_channel(numbers, value.rank or 0)
                 result = operator(result, np.asarray(operand, dtypes.NATIVE[work]))
         result = build.cast(result, taken)
-        for user in users:
-            rewriter.substitute(user, value, result)
+        rewriter.substitute(value, result, users)

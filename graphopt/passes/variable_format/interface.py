@@ -67,9 +67,7 @@ def _change_input(rewriter: Rewriter, value: Value, perm: Permutation) -> None:
         value.declared, value.shape = permuted_declaration(value.declared, perm), None
         if value.default is not None:
             value.default = Tensor.of(value.default.numpy().transpose(perm).copy())
-        as_before = build.Transpose(value, perm=inverse(perm))
-        for user in users:
-            rewriter.set_inputs(user, [as_before if v is value else v for v in user.inputs])
+        rewriter.substitute(value, build.Transpose(value, perm=inverse(perm)), users)
 
 
 def _change_output(rewriter: Rewriter, value: Value, perm: Permutation) -> None:
@@ -77,7 +75,7 @@ def _change_output(rewriter: Rewriter, value: Value, perm: Permutation) -> None:
     with rewriter.edit("output_layout", value) as build:
         new = build.Transpose(value, perm=perm)
         value.name, new.name = build.model.fresh_name(name), name
-        rewriter.set_inputs(graph.sink, [new if v is value else v for v in graph.outputs])
+        rewriter.substitute(value, new, [graph.sink])
         declared = permuted_declaration(graph.declared_outputs.pop(name, None), perm)
         if declared is not None:
             graph.declared_outputs[name] = declared

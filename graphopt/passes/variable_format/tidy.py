@@ -90,9 +90,8 @@ def _rebuild(rewriter: Rewriter, copies: Copies, steps: list[Step]) -> None:
                 assert new is not None
                 if home is old.graph:
                     rewriter.replace(old, new)
-                    continue
-                for user in dict.fromkeys(users):
-                    rewriter.substitute(user, old, new)
+                else:
+                    rewriter.substitute(old, new, dict.fromkeys(users))
         rewriter.release(*(node.output for node in copies.converters))
 
 
