@@ -9,7 +9,7 @@ from graphopt.io.wire import Piece
 from graphopt.ir.graph import Model
 from graphopt.ir.proto import TensorProto
 from graphopt.ir.tensor import Tensor
-from graphopt.ir.to_proto import model_to_proto
+from graphopt.ir.to_proto import model_to_proto, place_in_file
 
 MAX_FILE = 2**31 - 1  # protobuf's limit
 _PAGE = 4096
@@ -43,13 +43,7 @@ def encode_apart(model: Model, location: str) -> tuple[bytes, list[Piece]]:
         nonlocal end
         gap = -end % (_PAGE if tensor.nbytes >= _ALIGNED_FROM else 8)
         weights.extend((bytes(gap), tensor))
-        message.data_location = TensorProto.EXTERNAL
-        for key, value in (
-            ("location", location),
-            ("offset", end + gap),
-            ("length", tensor.nbytes),
-        ):
-            message.external_data.add(key=key, value=str(value))
+        place_in_file(message, location, end + gap, tensor.nbytes)
         end += gap + tensor.nbytes
 
     return model_to_proto(model, place).SerializeToString(), weights

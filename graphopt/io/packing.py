@@ -10,7 +10,7 @@ from graphopt.ir.from_proto import model_from_proto
 from graphopt.ir.graph import Model
 from graphopt.ir.proto import ModelProto, TensorProto
 from graphopt.ir.tensor import Span, Tensor
-from graphopt.ir.to_proto import model_to_proto, place_inline
+from graphopt.ir.to_proto import model_to_proto, place_in_file, place_inline
 from graphopt.runtimes import Openable
 
 
@@ -49,10 +49,7 @@ def pack(model: Model) -> Packed:
     folder = os.path.commonpath([path.parent for path in files.values()]) if files else ""
     locations = {path: str(real.relative_to(folder)) for path, real in files.items()}
     for span, message in external:
-        message.data_location = TensorProto.EXTERNAL
-        entries = {"location": locations[span.path], "offset": span.offset, "length": span.length}
-        for key, value in entries.items():
-            message.external_data.add(key=key, value=str(value))
+        place_in_file(message, locations[span.path], span.offset, span.length)
     data = proto.SerializeToString()
     return Packed(data, folder, len(data) + sum(span.length for span, _ in external))
 

@@ -30,6 +30,12 @@ def place_inline(tensor: Tensor, message: TensorProto) -> None:
     message.raw_data = b"".join(tensor.chunks())
 
 
+def place_in_file(message: TensorProto, location: object, offset: int, length: int) -> None:
+    message.data_location = TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        message.external_data.add(key=key, value=str(value))
+
+
 def model_to_proto(model: Model, place: Place = place_inline) -> ModelProto:
     """With the default `place`, all weights are read into the message."""
     model.sort()
@@ -79,6 +85,10 @@ def type_of(value: Value, named_dims: bool = False) -> TypeProto:
             elif named_dims and str(size) != "?":
                 dim.dim_param = str(size)
     return message
+
+
+def info_of(value: Value, named_dims: bool = False) -> ValueInfoProto:
+    return ValueInfoProto(name=value.name, type=type_of(value, named_dims))
 
 
 def write_tensor(tensor: Tensor, message: TensorProto, place: Place = place_inline) -> None:

@@ -8,9 +8,9 @@ from graphopt.errors import GraphoptError, unknown_name
 from graphopt.io.wrong_files import require_model_bytes
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Model, Value
-from graphopt.ir.proto import ModelProto, ValueInfoProto
+from graphopt.ir.proto import ModelProto
 from graphopt.ir.tensor import Tensor
-from graphopt.ir.to_proto import type_of
+from graphopt.ir.to_proto import info_of
 from graphopt.metadata.tables import Marks, write_marks
 from graphopt.paddle import cutting, files, ops
 from graphopt.paddle.bindings import Dense
@@ -104,7 +104,7 @@ def _convert(
     if not outputs:
         raise GraphoptError("the program computes nothing")
     model.graph.sink.connect(outputs)
-    model.graph.declared_outputs = {value.name: _declaration(value) for value in outputs}
+    model.graph.declared_outputs = {value.name: info_of(value) for value in outputs}
     finish_layers(converter.build)
     _mark_tables(model, converter.lookups)
     model.sort()
@@ -123,7 +123,7 @@ def _add_feed(converter: Converter, name: str, levels: int) -> None:
 def _add_input(converter: Converter, name: str, dtype: int, sizes: list[int | None]) -> Value:
     graph = converter.model.graph
     value = converter.build.assume(Value(name, graph), dtype, sizes)
-    value.declared = _declaration(value)
+    value.declared = info_of(value)
     graph.inputs.append(value)
     converter.claimed[value] = name
     return value
@@ -168,10 +168,6 @@ def _next_state(converter: Converter, name: str) -> Value:
         converter.build.assume(value, value.dtype, [None] * len(start.shape))
     value.name = converter.model.fresh_name(f"{name}.next")
     return value
-
-
-def _declaration(value: Value) -> ValueInfoProto:
-    return ValueInfoProto(name=value.name, type=type_of(value))
 
 
 def _mark_tables(model: Model, lookups: Mapping[str, tuple[str, bool]]) -> None:

@@ -7,10 +7,10 @@ from graphopt.ir import dims, dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Node, Value
-from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter
+from graphopt.ir.shapes.common import Type
 from graphopt.ir.tensor import Array
-from graphopt.ir.to_proto import type_of
+from graphopt.ir.to_proto import info_of
 from graphopt.passes.lookup_tables import Lookup
 from graphopt.serving.inner_ids import possible_ids
 from graphopt.serving.manifest import NoiseSite
@@ -96,12 +96,8 @@ def _add_input(
     stem: str, dtype: int, shape: tuple[dims.Dim | None, ...] | None, build: Builder
 ) -> Value:
     value = Value(build.model.fresh_name(stem), build.model.graph, dtype)
-    value.declared = ValueInfoProto(name=value.name, type=type_of(value))
-    if shape is not None:
-        declared = value.declared.type.tensor_type.shape
-        declared.SetInParent()
-        for size in shape:
-            declared.dim.add(dim_value=size if isinstance(size, int) else None)
+    build.analysis.settle(value, Type(dtype, shape))
+    value.declared = info_of(value)
     build.model.graph.inputs.append(value)
     return value
 

@@ -13,7 +13,7 @@ from graphopt.ir.graph import Graph, Model
 from graphopt.ir.proto import ModelProto, TensorProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array, Tensor
-from graphopt.ir.to_proto import Writer, place_inline
+from graphopt.ir.to_proto import Writer, place_in_file, place_inline
 from graphopt.options import StrPath
 from graphopt.runtimes import Mode, Openable, Refused, Session, Values
 from graphopt.runtimes.onnxruntime import CallersOrtSession
@@ -163,11 +163,8 @@ def _serialize(model: Model, graph: Graph, folder: Path | None) -> bytes:
         span = tensor.span
         if folder is None or span is None or span.path not in model.weight_files:
             place_inline(tensor, message)
-            return
-        message.data_location = TensorProto.EXTERNAL
-        entries = {"location": span.path.relative_to(folder), "offset": span.offset}
-        for key, value in (entries | {"length": span.length}).items():
-            message.external_data.add(key=key, value=str(value))
+        else:
+            place_in_file(message, span.path.relative_to(folder), span.offset, span.length)
 
     for value in graph.inputs:
         if value.producer is not None:

@@ -7,7 +7,7 @@ from graphopt.ir.facts import GRADIENT
 from graphopt.ir.graph import Graph, Model, Training, Value
 from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.to_proto import type_of
+from graphopt.ir.to_proto import info_of, type_of
 from graphopt.options import Options
 from graphopt.passes.momentum_inputs.lowering import lower
 from graphopt.passes.momentum_inputs.slots import optimizers
@@ -84,7 +84,7 @@ def _join_training(rewriter: Rewriter) -> None:
         fed = set(main.inputs)
         for value in variables.values():
             if value not in fed:
-                value.declared = ValueInfoProto(name=value.name, type=type_of(value))
+                value.declared = info_of(value)
                 main.inputs.append(value)
         build.position = max(main.sink.position, algorithm.sink.position)
         taken = {value.name: value for value in main.values()}

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphopt.errors import GraphoptError
+from graphopt.io.validity import without_weights
 from graphopt.ir.from_proto import model_from_proto
 from graphopt.ir.graph import Model, Node
 from graphopt.ir.proto import TensorProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Span, Tensor
-from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
 from graphopt.passes import opset
 from graphopt.passes.fuse.activations import HARD_SWISH
@@ -72,10 +72,7 @@ def _converts(rewriter: Rewriter, asked: Options) -> bool:
 def _without_weights(model: Model) -> Model:
     """A copy, in which reading a large weight is an error."""
 
-    def leave_out(_tensor: Tensor, message: TensorProto) -> None:
-        message.data_location = TensorProto.EXTERNAL
-
     def nowhere(message: TensorProto) -> Span:
         return Span(Path(os.devnull), 0, Tensor(message.data_type, tuple(message.dims)).nbytes)
 
-    return model_from_proto(model_to_proto(model, leave_out), nowhere)
+    return model_from_proto(without_weights(model), nowhere)

@@ -14,7 +14,7 @@ from graphopt.ir import dims
 from graphopt.ir.graph import ABSENT, Model, Node, Value
 from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.to_proto import type_of
+from graphopt.ir.to_proto import info_of
 from graphopt.options import Options
 
 _RULE = "name_sizes_apart"
@@ -58,7 +58,7 @@ class _Names:
         self._unused = (name for number in count() if (name := f"d{number}") not in sizes)
 
     def declaration(self, value: Value) -> ValueInfoProto:
-        info = ValueInfoProto(name=value.name, type=type_of(value))
+        info = info_of(value)
         if _declared_names(value):
             assert value.declared is not None
             info.CopyFrom(value.declared)

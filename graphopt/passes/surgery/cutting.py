@@ -6,7 +6,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.to_proto import type_of
+from graphopt.ir.to_proto import info_of
 from graphopt.options import Options
 from graphopt.passes.simplify.functions import inline_functions
 from graphopt.passes.surgery.pins import drop_unused_inputs, pin_shape
@@ -73,7 +73,7 @@ def _declaration(value: Value) -> ValueInfoProto:
         raise GraphoptError(f"{value.name!r} is a weight, so the model can't start at it")
     if value.dtype == dtypes.UNKNOWN and value.container is None:
         raise GraphoptError(f"the type of {value.name!r} is not known; declare it in value_info")
-    info = ValueInfoProto(name=value.name, type=type_of(value, named_dims=True))
+    info = info_of(value, named_dims=True)
     said = value.declared or value.graph.declared_outputs.get(value.name)
     if value.shape is None and said is not None:
         for _ in said.type.tensor_type.shape.dim:

@@ -11,7 +11,7 @@ from graphopt.ir.graph import Graph, Value
 from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array, Tensor
-from graphopt.ir.to_proto import type_of
+from graphopt.ir.to_proto import info_of
 from graphopt.options import Options
 
 
@@ -52,7 +52,7 @@ def declaration(value: Value, is_output: bool = False) -> ValueInfoProto:
     """A copy, which may be changed."""
     info = ValueInfoProto()
     given = value.graph.declared_outputs.get(value.name) if is_output else value.declared
-    info.CopyFrom(given or ValueInfoProto(name=value.name, type=type_of(value)))
+    info.CopyFrom(given or info_of(value))
     return info
 
 
