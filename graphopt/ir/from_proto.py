@@ -10,7 +10,15 @@ from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
 from graphopt.ir.facts import GRADIENT
 from graphopt.ir.graph import ABSENT, Graph, Model, Node, Training, Value
-from graphopt.ir.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from graphopt.ir.proto import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from graphopt.ir.references import pin_named_values, read_annotations
 from graphopt.ir.tensor import OWN_FILE, Span, Tensor
 
@@ -195,6 +203,26 @@ class Reader:
             scope[name] = value
             self.model.names[name] += 1
         return value
+
+
+class _BodyReader(Reader):
+    def _attribute(self, attribute: AttributeProto, graph: Graph, scope: Scope) -> Any:
+        return attribute if attribute.ref_attr_name else super()._attribute(attribute, graph, scope)
+
+
+def function_as_model(function: FunctionProto, outer: Model, locate: Locate = no_files) -> Model:
+    """An attribute that the caller sets stays a message."""
+    header = ModelProto(ir_version=outer.header.ir_version, opset_import=function.opset_import)
+    body = Model(Graph(function.name), header)
+    inputs = [ValueInfoProto(name=name) for name in function.input]
+    scope: Scope = {}
+    _BodyReader(body, locate).fill(body.graph, GraphProto(input=inputs, node=function.node), scope)
+    for name in function.output:
+        if name not in scope:
+            raise GraphoptError(f"the output {name!r} of the function {function.name} is undefined")
+    body.graph.sink.connect(scope[name] for name in function.output)
+    body.sort()
+    return body
 
 
 def _look_up(name: str, scope: Scope, user: Node | str) -> Value:

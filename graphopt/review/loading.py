@@ -9,9 +9,9 @@ from graphopt.errors import GraphoptError, about
 from graphopt.io.external_data import Locator
 from graphopt.io.reading import read_proto
 from graphopt.io.validity import leave_out
-from graphopt.ir.from_proto import Locate, Reader, Scope, model_from_proto
+from graphopt.ir.from_proto import Reader, function_as_model, model_from_proto
 from graphopt.ir.graph import Graph, Model, Node, Value
-from graphopt.ir.proto import FunctionProto, GraphProto, ModelProto, TensorProto, ValueInfoProto
+from graphopt.ir.proto import ModelProto, TensorProto
 from graphopt.ir.shapes import Analysis
 from graphopt.ir.tensor import Span, Tensor
 from graphopt.paddle import is_paddle
@@ -114,7 +114,7 @@ def _assemble(proto: ModelProto, locate: _ForgivingLocator) -> Subject:
     for function in proto.functions:
         title = f"function {function.domain}.{function.name}"
         title += f":{function.overload}" if function.overload else ""
-        subject.roots[title] = _function_body(model, function, locate)
+        subject.roots[title] = function_as_model(function, model, locate).graph
     read = Reader(model, locate).tensor
     for graph in subject.graphs():
         for value, sparse in graph.sparse.items():
@@ -130,22 +130,3 @@ def _titled_roots(model: Model) -> dict[str, Graph]:
         parts = {"algorithm": training.algorithm, "initialization": training.initialization}
         roots |= {f"training {index} {part}": g for part, g in parts.items() if g is not None}
     return roots
-
-
-def _function_body(model: Model, function: FunctionProto, locate: Locate) -> Graph:
-    body, reader = Graph(function.name), Reader(Model(model.graph, model.header), locate)
-    scope: Scope = {}
-    reader.fill(body, GraphProto(input=[ValueInfoProto(name=n) for n in function.input]), scope)
-    reader.nodes(body, function.node, scope)
-    for name in function.output:
-        if name not in scope:
-            raise GraphoptError(f"the output {name!r} of the function {function.name} is undefined")
-    body.sink.connect(scope[name] for name in function.output)
-    for graph in body.graphs():
-        graph.sort()
-    for node in body.walk():
-        references = [a for a in node.source.attribute if a.ref_attr_name] if node.source else []
-        node.attrs.update((attribute.name, attribute) for attribute in references)
-        for value in node.outputs if references else ():
-            value.tensor = None
-    return body

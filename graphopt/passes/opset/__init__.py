@@ -9,8 +9,9 @@ from graphopt.options import Options
 from graphopt.passes import Remarks
 from graphopt.passes.opset import ir_version
 from graphopt.passes.opset.conversion import Refusals, convert_graphs
-from graphopt.passes.opset.functions import body_nodes, convert_functions
+from graphopt.passes.opset.functions import convert_functions
 from graphopt.passes.opset.schemas import NEWEST, OLDEST
+from graphopt.passes.simplify.functions import body_nodes
 from graphopt.targets import target_for
 
 

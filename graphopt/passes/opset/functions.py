@@ -1,12 +1,11 @@
 """Converts the bodies of local functions."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
-from graphopt.ir.from_proto import Reader, Scope
-from graphopt.ir.graph import Graph, Model
-from graphopt.ir.proto import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+from graphopt.ir.from_proto import function_as_model
+from graphopt.ir.graph import Model
+from graphopt.ir.proto import AttributeProto, FunctionProto, GraphProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import Writer
 from graphopt.passes.opset import ir_version
@@ -16,8 +15,9 @@ from graphopt.passes.simplify.functions import (
     all_nodes,
     call_key,
     called_by,
+    fits_imports,
     inline_call,
-    same_opsets,
+    key_of,
 )
 
 
@@ -30,21 +30,23 @@ def convert_functions(rewriter: Rewriter, target: int) -> Refusals:
     too_new: list[Key] = []
     for function in model.header.functions:
         if ir_version.for_function(function) > ir_version.for_opset(target):
-            too_new.append(_key_of(function))
-        body = _as_model(function, model)
+            too_new.append(key_of(function))
+        body = function_as_model(function, model)
         if body.opset in (0, target):
             continue
         inner = Rewriter(body, target=rewriter.target)
         inner.refresh()
         if found := convert_graphs(inner, target):
-            stuck[_key_of(function)] = found
+            stuck[key_of(function)] = found
         else:
-            converted[_key_of(function)] = _as_function(body, function)
-    inlined = _inline_all(
-        rewriter, _with_callers(model, {*stuck, *too_new}) or _with_callers(model, stuck)
-    )
+            converted[key_of(function)] = _as_function(body, function)
+    inlined = _with_callers(model, {*stuck, *too_new}) or _with_callers(model, stuck)
+    for key, function in inlined.items():
+        for call in [node for node in model.walk() if called_by(node) == key]:
+            if call.alive:
+                inline_call(rewriter, call, function)
     for index, function in reversed(list(enumerate(model.header.functions))):
-        key = _key_of(function)
+        key = key_of(function)
         if key in inlined:
             with rewriter.edit_header("dead_function", function.name):
                 del model.header.functions[index]
@@ -54,25 +56,6 @@ def convert_functions(rewriter: Rewriter, target: int) -> Refusals:
             with rewriter.edit_header("convert_function", function.name):
                 function.CopyFrom(converted[key])
     return refusals
-
-
-def body_nodes(model: Model) -> Iterable[NodeProto]:
-    return (node for function in model.header.functions for node in all_nodes(function.node))
-
-
-class _BodyReader(Reader):
-    def _attribute(self, attribute: AttributeProto, graph: Graph, scope: Scope) -> Any:
-        return attribute if attribute.ref_attr_name else super()._attribute(attribute, graph, scope)
-
-
-def _as_model(function: FunctionProto, model: Model) -> Model:
-    header = ModelProto(ir_version=model.header.ir_version, opset_import=function.opset_import)
-    body, message = Model(Graph(function.name), header), GraphProto(node=function.node)
-    for names, infos in ((function.input, message.input), (function.output, message.output)):
-        for name in names:
-            infos.add(name=name)
-    _BodyReader(body).fill(body.graph, message, {})
-    return body
 
 
 def _as_function(body: Model, original: FunctionProto) -> FunctionProto:
@@ -94,7 +77,7 @@ def _as_function(body: Model, original: FunctionProto) -> FunctionProto:
 
 def _with_callers(model: Model, keys: Container[Key]) -> dict[Key, FunctionProto]:
     """These functions and all that call them, callers first. Empty if they can't be inlined."""
-    functions = {_key_of(function): function for function in model.header.functions}
+    functions = {key_of(function): function for function in model.header.functions}
     callers: dict[Key, list[Key]] = {key: [] for key in functions}
     for key, function in functions.items():
         for node in all_nodes(function.node):
@@ -102,22 +85,10 @@ def _with_callers(model: Model, keys: Container[Key]) -> dict[Key, FunctionProto
     needed = [key for key in functions if key in keys]
     for key in needed:
         needed += [each for each in dict.fromkeys(callers[key]) if each not in needed]
-    if not all(same_opsets(functions[key], model) for key in needed):
+    if not all(fits_imports(functions[key], model.opsets) for key in needed):
         return {}
     try:
         order = TopologicalSorter({key: callers[key] for key in needed}).static_order()
         return {key: functions[key] for key in order}
     except CycleError:
         return {}
-
-
-def _inline_all(rewriter: Rewriter, functions: dict[Key, FunctionProto]) -> set[Key]:
-    for key, function in functions.items():
-        for call in [node for node in rewriter.model.walk() if called_by(node) == key]:
-            if call.alive:
-                inline_call(rewriter, call, function)
-    return set(functions)
-
-
-def _key_of(function: FunctionProto) -> Key:
-    return function.domain, function.name, function.overload

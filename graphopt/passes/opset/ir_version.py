@@ -8,7 +8,7 @@ from graphopt.ir.proto import FunctionProto, TypeProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import type_of
 from graphopt.passes import Remarks
-from graphopt.passes.simplify.functions import all_nodes
+from graphopt.passes.simplify.functions import body_nodes
 
 # Version 3 wants each weight listed as an input, so nothing is lowered to it.
 _LOWEST = 4
@@ -49,7 +49,7 @@ def lower(rewriter: Rewriter) -> None:
 def drop_if_unused(rewriter: Rewriter, domain: str) -> None:
     model = rewriter.model
     used = {node.domain for node in model.walk()}
-    used.update(node.domain for each in model.header.functions for node in all_nodes(each.node))
+    used.update(node.domain for node in body_nodes(model))
     if domain not in used:
         rewriter.drop_import(domain)
 

@@ -40,13 +40,13 @@ def _inline_one_level(rewriter: Rewriter, may_grow: bool) -> None:
     for node in nodes:
         if not facts.traits(node.op) and not node.subgraphs:
             calls.setdefault(called_by(node), []).append(node)
-    nested = Counter(call_key(n) for f in model.header.functions for n in all_nodes(f.node))
+    nested = Counter(map(call_key, body_nodes(model)))
     total, opsets = len(nodes), model.opsets
     for function in model.header.functions:
-        key = function.domain, function.name, function.overload
+        key = key_of(function)
         sites = calls.get(key, [])
         # A function that another one calls waits for that one. This also leaves recursion alone.
-        if not sites or nested[key] or not _fits_imports(function, opsets):
+        if not sites or nested[key] or not fits_imports(function, opsets):
             continue
         if any(map(relies_on_names, all_nodes(function.node))):
             continue
@@ -108,20 +108,16 @@ def _drop_uncalled(rewriter: Rewriter) -> None:
     model = rewriter.model
     functions = model.header.functions
     called = {called_by(node) for node in model.walk()}
-    called.update(call_key(node) for function in functions for node in all_nodes(function.node))
+    called.update(map(call_key, body_nodes(model)))
     for index, function in reversed(list(enumerate(functions))):
-        unused = (function.domain, function.name, function.overload) not in called
+        unused = key_of(function) not in called
         if unused and rewriter.log.allows("dead_function", function.name):
             with rewriter.edit_header("dead_function", function.name):
                 del functions[index]
 
 
-def same_opsets(function: FunctionProto, model: Model) -> bool:
+def fits_imports(function: FunctionProto, outer: dict[str, int]) -> bool:
     """Whether each node of the body means the same under the model's imports."""
-    return _fits_imports(function, model.opsets)
-
-
-def _fits_imports(function: FunctionProto, outer: dict[str, int]) -> bool:
     own = {each.domain: each.version for each in function.opset_import}
     for node in all_nodes(function.node):
         versions = own.get(node.domain), outer.get(node.domain)
@@ -145,6 +141,14 @@ def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         yield node
         for graph in graphs:
             yield from all_nodes(graph.node)
+
+
+def body_nodes(model: Model) -> Iterator[NodeProto]:
+    return (node for function in model.header.functions for node in all_nodes(function.node))
+
+
+def key_of(function: FunctionProto) -> Key:
+    return function.domain, function.name, function.overload
 
 
 def call_key(node: NodeProto) -> Key:
