@@ -8,6 +8,7 @@ import numpy as np
 
 from graphopt.ir import dims, dtypes
 from graphopt.ir.graph import Node, Value
+from graphopt.ir.shapes.common import spreads_to
 from graphopt.ir.tensor import Array
 from graphopt.paddle.emitter import Emitter, rank
 from graphopt.paddle.state import State
@@ -53,7 +54,7 @@ def folded(b: Emitter, layer: Node, scale: Array | float, shift: Array | float) 
     if data is None or not isinstance(count, int) or (axis and rank(weight) != 2):
         return None
     row = tuple(count if each == place else 1 for each in range(rank(layer.output)))
-    if not all(_fits(np.shape(each), row) for each in (scale, shift)):
+    if not all(spreads_to(np.shape(each), row) for each in (scale, shift)):
         return None
     gains, shifts = (np.broadcast_to(each, row).ravel() for each in (scale, shift))
     levels, steps = _levels_and_steps(b, weight, axis)
@@ -67,11 +68,6 @@ def folded(b: Emitter, layer: Node, scale: Array | float, shift: Array | float) 
     weight = b.DequantizeLinear(levels, steps, np.zeros(count, np.int8), axis=axis)
     inputs = [layer.inputs[0], weight, np.asarray(bias, np.float32) if bias.any() else None]
     return b.node(layer.op, inputs, layer.attrs).output
-
-
-def _fits(shape: tuple[int, ...], row: tuple[int, ...]) -> bool:
-    pairs = zip(reversed(shape), reversed(row), strict=False)
-    return len(shape) <= len(row) and all(size in (1, wanted) for size, wanted in pairs)
 
 
 def _levels_and_steps(b: Emitter, weight: Value, axis: int) -> tuple[Value | None, Array | None]:

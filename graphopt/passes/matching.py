@@ -67,6 +67,12 @@ def axes_of(node: Node, rank: int | None) -> list[int] | None:
     return sorted(axis + (rank or 0) if axis < 0 else axis for axis in axes)
 
 
+def is_unscaled_product(node: Node) -> bool:
+    """A MatMul, or a Gemm that scales nothing and does not transpose its data."""
+    attrs = node.attrs
+    return attrs.get("alpha", 1) == attrs.get("beta", 1) == 1 and not attrs.get("transA")
+
+
 def sign_of_zero_matters(value: Value) -> bool:
     """Whether a division downstream could tell 0.0 from -0.0 in this value."""
     reached = [value]

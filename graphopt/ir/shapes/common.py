@@ -74,6 +74,13 @@ def padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
+def spreads_to(small: Shape | None, large: Shape) -> bool:
+    """Whether each size is 1 or the large shape's own, so that broadcasting can't fail."""
+    if small is None or len(small) > len(large):
+        return False
+    return all(size in (1, full) for size, full in zip(small[::-1], large[::-1], strict=False))
+
+
 def _broadcast(sizes: tuple[Dim, ...]) -> Dim:
     if len({size for size in sizes if isinstance(size, int) and size != 1}) > 1:
         raise Impossible

@@ -13,6 +13,7 @@ from graphopt.ir import dims, forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
+from graphopt.ir.shapes.common import spreads_to
 from graphopt.passes.fuse import attention_masks as masks
 from graphopt.passes.fuse.attention_heads import (
     before_repeat,
@@ -22,7 +23,6 @@ from graphopt.passes.fuse.attention_heads import (
     turned_back,
 )
 from graphopt.passes.fuse.attention_pattern import Pattern, find_attention, in_order
-from graphopt.passes.matching import fits_into
 from graphopt.passes.scalars import scalar_step
 
 
@@ -87,8 +87,7 @@ def _fits(parts: _Operands, may_refuse: bool) -> bool:
         return False
     matched = q[0] == k[0] == v[0] and k[1] == v[1] and k[1] in (1, q[1])
     exact = matched and all(map(dims.positive, (*q, *k, *v)))
-    sizes = zip(mask[::-1], full[::-1], strict=False)
-    return may_refuse or (exact and fits_into(mask, full) and all(a in (1, b) for a, b in sizes))
+    return may_refuse or (exact and spreads_to(mask, full))
 
 
 def _hiding_nan(build: Builder, found: Pattern, parts: _Operands) -> _Operands | None:

@@ -10,6 +10,7 @@ from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.tensor import Array, Tensor
 from graphopt.passes.affine import narrowed
+from graphopt.passes.matching import is_unscaled_product
 
 LAYERS = (*facts.PRODUCTS, *facts.ops_with(Trait.NORMALIZES))
 
@@ -103,8 +104,7 @@ def _geometry(node: Node, weight: Tensor, rank: int | None) -> Layer | None:
         grid = groups, shape[0] // groups, shape[1], weight.size // (shape[0] * shape[1])
         return Layer(node, weight, 1, grid, op == "Conv")
     if op in facts.MATRIX_PRODUCTS:
-        plain = attrs.get("alpha", 1) == attrs.get("beta", 1) == 1 and not attrs.get("transA")
-        if len(shape) != 2 or not plain:
+        if len(shape) != 2 or not is_unscaled_product(node):
             return None
         return Layer(node, weight, -1, (1, shape[0], shape[1], 1), bool(attrs.get("transB")))
     if len(shape) != 1 or rank is None or attrs.get("training_mode"):

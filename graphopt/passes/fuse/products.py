@@ -5,7 +5,8 @@ from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
-from graphopt.passes.matching import either_order, fits_into
+from graphopt.ir.shapes.common import spreads_to
+from graphopt.passes.matching import either_order, is_unscaled_product
 from graphopt.passes.reshaping import viewed
 
 _QUANTIZED = facts.ops_with(facts.Trait.DEQUANTIZES)
@@ -27,8 +28,7 @@ def fuse_gemm(node: Node, build: Builder) -> Value | None:
         if rounding_matters(node.output, build):
             return None  # Gemm starts its sum from the bias
         # Gemm takes a bias of the result's own sizes or 1, and won't broadcast the product.
-        sizes = zip(reversed(bias.shape or ()), reversed(result.shape or ()), strict=False)
-        if fits_into(bias.shape, result.shape) and all(size in (1, full) for size, full in sizes):
+        if spreads_to(bias.shape, result.shape or ()):
             gemm = build.node("Gemm", [*product.inputs[:2], bias], product.attrs | {"beta": None})
             build.ancestors[gemm] = product
             return gemm.output
@@ -57,9 +57,8 @@ def unflatten_product(node: Node, build: Builder) -> Value | None:
     x = None if product is None else viewed(product.inputs[0])
     if product is None or x is None or not x.shape or not node.output.shape or (x.rank or 0) < 3:
         return None
-    weight, bias, attrs = product.inputs[1], product.input(2), product.attrs
-    plain = attrs.get("alpha", 1) == attrs.get("beta", 1) == 1
-    if not plain or attrs.get("transA") or attrs.get("transB") or weight.rank != 2:
+    weight, bias = product.inputs[1], product.input(2)
+    if not is_unscaled_product(product) or product.attrs.get("transB") or weight.rank != 2:
         return None
     inner, width = weight.shape or ()
     if x.shape[-1] != inner or node.output.shape != (*x.shape[:-1], width):

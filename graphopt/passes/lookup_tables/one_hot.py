@@ -7,6 +7,7 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.ir.tensor import Tensor
+from graphopt.passes.matching import is_unscaled_product
 
 _INTEGER_CLIP_OPSET = 12
 _SUMMED_TYPES = dtypes.FLOATS | dtypes.INDICES
@@ -18,7 +19,7 @@ def one_hot_to_lookup(node: Node, build: Builder) -> Value | None:
     hot, table, bias = node.inputs[0], node.inputs[1], node.input(2)
     cast = hot.made_by("Cast")
     one_hot = (cast.inputs[0] if cast else hot).made_by("OneHot")
-    if one_hot is None or table.tensor is None or table.rank != 2 or not _is_plain(node):
+    if one_hot is None or table.tensor is None or table.rank != 2 or not is_unscaled_product(node):
         return None
     ids, depth, values = one_hot.inputs
     flipped = bool(node.attrs.get("transB"))
@@ -36,11 +37,6 @@ def one_hot_to_lookup(node: Node, build: Builder) -> Value | None:
         table = build.constant(np.ascontiguousarray(table.tensor.numpy().T), name=table.name)
     rows = _look_up(table, ids, count, build)
     return rows if bias is None else build.Add(rows, bias)
-
-
-def _is_plain(product: Node) -> bool:
-    attrs = product.attrs
-    return not attrs.get("transA") and attrs.get("alpha", 1) == attrs.get("beta", 1) == 1
 
 
 def _is_finite(tensor: Tensor) -> bool:

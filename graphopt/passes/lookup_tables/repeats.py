@@ -1,9 +1,11 @@
 """Reads the same rows of a table once, even if the ids come in another type or shape."""
 
-from graphopt.ir import dims, dtypes, facts
+from graphopt.ir import dtypes, facts
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.passes.lookup_tables.finder import Table
+from graphopt.passes.matching import same_shape
+from graphopt.passes.reshaping import constant_target
 
 _RULE = "drop_repeated_lookup"
 
@@ -44,13 +46,9 @@ def _can_serve(first: Node, later: Node) -> bool:
 
 
 def _same_shape(first: Node, later: Node) -> bool:
-    a, b = first.inputs[1], later.inputs[1]
-    return a is b or (a.shape is not None and a.shape == b.shape)
+    return first.inputs[1] is later.inputs[1] or same_shape(first.inputs[1], later.inputs[1])
 
 
 def _target(rows: Value) -> list[int] | None:
     """The shape as a constant for Reshape, which has room for one open size."""
-    if rows.shape is None:
-        return None
-    target = [size if isinstance(size, int) else -1 for size in rows.shape]
-    return target if target.count(-1) <= 1 and dims.volume(target) != 0 else None
+    return None if rows.shape is None or 0 in rows.shape else constant_target(None, rows.shape)

@@ -10,8 +10,8 @@ from graphopt.ir.graph import ABSENT, Graph, Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.shapes.common import Type
 from graphopt.ir.target import Fusion, Target
-from graphopt.ir.tensor import Tensor
 from graphopt.passes.lower_cond.branches import Lifter, branches
+from graphopt.passes.simplify.sharing import operator_key
 
 _SAMPLE = 64  # bytes
 _FEW_STEPS = 32  # values
@@ -77,7 +77,7 @@ def _sink(node: Node, index: int, lifter: Lifter) -> bool:
     rewriter, old = lifter.rewriter, node.outputs[index]
     then, otherwise = branches(node)
     mine, twin = (_last_step(side, index, rewriter.target) for side in (then, otherwise))
-    if mine is None or twin is None or not _same_operator(mine, twin):
+    if mine is None or twin is None or operator_key(mine) != operator_key(twin):
         return False
     inputs = list(zip(mine.inputs, twin.inputs, strict=True))
     differing = {(a, b): None for a, b in inputs if not _holds_the_same(a, b)}
@@ -175,24 +175,13 @@ def _is_movable(node: Node) -> bool:
 
 
 def _computes_the_same(a: Node, b: Node) -> bool:
-    same = _is_movable(b) and _same_operator(a, b)
+    same = _is_movable(b) and operator_key(a) == operator_key(b)
     return same and all(map(_holds_the_same, a.inputs, b.inputs))
-
-
-def _same_operator(a: Node, b: Node) -> bool:
-    return _signature(a) == _signature(b)
 
 
 def _outline(node: Node) -> Hashable:
     """Equal for nodes that compute the same, and found without reading whole weights."""
-    return _signature(node), *(v.tensor and v.tensor.head(_SAMPLE) for v in node.inputs)
-
-
-def _signature(node: Node) -> tuple[Hashable, ...]:
-    # `repr` tells 0.0 from -0.0.
-    attrs = {(k, v.key() if isinstance(v, Tensor) else repr(v)) for k, v in node.attrs.items()}
-    outputs = tuple(bool(value.name) for value in node.outputs)
-    return node.op, len(node.inputs), outputs, frozenset(attrs)
+    return operator_key(node), *(v.tensor and v.tensor.head(_SAMPLE) for v in node.inputs)
 
 
 def _holds_the_same(a: Value, b: Value) -> bool:

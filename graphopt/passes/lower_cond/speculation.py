@@ -8,7 +8,7 @@ from graphopt.ir.dims import Shape
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Graph, Node
 from graphopt.ir.kernels import slice_arguments
-from graphopt.ir.shapes.common import argument_items, items, padded
+from graphopt.ir.shapes.common import argument_items, items, spreads_to
 from graphopt.ir.target import Quirk, Target
 
 MAX_STEPS = 8  # nodes of a cheap branch that touch data
@@ -59,13 +59,12 @@ def _shape(node: Node, index: int = 0) -> Shape:
     return node.inputs[index].shape or ()
 
 
-def _broadcasts(shapes: Iterable[Shape], result: Shape) -> bool:
-    pairs = (zip(padded(shape, len(result)), result, strict=False) for shape in shapes)
-    return all(size in (1, wanted) for pair in pairs for size, wanted in pair)
+def _broadcasts(shapes: Iterable[Shape], node: Node) -> bool:
+    return all(spreads_to(shape, node.output.shape or ()) for shape in shapes)
 
 
 def _elementwise(node: Node) -> bool:
-    return _broadcasts((value.shape or () for value in node.inputs), node.output.shape or ())
+    return _broadcasts((value.shape or () for value in node.inputs), node)
 
 
 def _division(node: Node) -> bool:
@@ -131,7 +130,7 @@ def _fill(node: Node) -> bool:
     if sizes is None or not all(dims.at_least(size, 0) for size in sizes):
         return False
     data = [_shape(node)] if node.op == "Expand" else []
-    return _broadcasts([tuple(sizes), *data], node.output.shape or ())
+    return _broadcasts([tuple(sizes), *data], node)
 
 
 def _product(node: Node) -> bool:
@@ -140,7 +139,7 @@ def _product(node: Node) -> bool:
         return False
     biases = (value.shape or () for value in node.inputs[2:])
     fits = data[-1] == weight[node.attrs.get("transB", 0)]
-    return fits and _broadcasts(biases, node.output.shape or ())
+    return fits and _broadcasts(biases, node)
 
 
 _PROOFS: dict[str, Callable[[Node], bool]] = {

@@ -35,11 +35,15 @@ def sharing_rule() -> Rule:
     return share_node
 
 
+def operator_key(node: Node) -> Hashable:
+    """Equal for nodes that do the same to their operands."""
+    attrs = frozenset((name, _attribute(given)) for name, given in node.attrs.items())
+    return node.op, len(node.inputs), attrs, tuple(bool(value.name) for value in node.outputs)
+
+
 def _signature(node: Node) -> Hashable:
     operands = tuple(map(_operand, node.inputs))
-    attrs = frozenset((name, _attribute(given)) for name, given in node.attrs.items())
-    given = tuple(bool(value.name) for value in node.outputs)
-    return node.op, frozenset(operands) if node.op in _COMMUTATIVE else operands, attrs, given
+    return operator_key(node), frozenset(operands) if node.op in _COMMUTATIVE else operands
 
 
 def _operand(value: Value) -> Hashable:

@@ -58,7 +58,7 @@ def duplicates(subject: Subject) -> Iterator[Fault]:
         if (value.producer is None or tensor.nbytes >= LARGE) and _is_readable(tensor)
     ]
     groups = [weights]
-    for key in (lambda t: (t.dtype, t.shape), _first_bytes, Tensor.digest):
+    for key in (lambda t: (t.dtype, t.shape), lambda t: t.head(_GLANCE), Tensor.digest):
         groups = [alike for group in groups for alike in _alike(group, key)]
     for (first, tensor), (second, _), *rest in groups:
         copies = len(rest) + 1
@@ -72,10 +72,6 @@ def _alike(weights: Iterable[Weight], key: Callable[[Tensor], Hashable]) -> list
     for weight in weights:
         groups.setdefault(key(weight[1]), []).append(weight)
     return [group for group in groups.values() if len(group) > 1]
-
-
-def _first_bytes(tensor: Tensor) -> bytes:
-    return next(tensor.span.chunks(_GLANCE) if tensor.span else tensor.chunks(), b"")[:_GLANCE]
 
 
 def _is_readable(tensor: Tensor) -> bool:
