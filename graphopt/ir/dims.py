@@ -177,10 +177,7 @@ def add_up(sizes: Iterable[Dim]) -> Dim:
 
 
 def volume(shape: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in shape:
-        total = total * dim
-    return total
+    return math.prod(shape)
 
 
 def static(shape: Iterable[Dim] | None) -> tuple[int, ...] | None:

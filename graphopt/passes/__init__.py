@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
@@ -16,6 +16,13 @@ class Remarks:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)  # more keys for the JSON report
+
+
+class Fault(NamedTuple):
+    """What is wrong with a model, for `check` and for the remarks."""
+
+    name: str  # of the value or node
+    message: str
 
 
 @dataclass(frozen=True)

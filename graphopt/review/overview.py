@@ -1,6 +1,7 @@
 """What `inspect` says of a model, as plain data."""
 
 from collections import Counter
+from dataclasses import asdict
 from typing import Any
 
 from graphopt.analysis.sizes import typical_shape, usual_sizes
@@ -45,7 +46,7 @@ def overview(source: Source) -> Facts:
             "formats": _formats(subject),
             "variables": _variables(model),
             "tables": _tables(model),
-            "conditionals": _conditionals(model),
+            "conditionals": [asdict(each) for each in lower_cond.conditionals(model)],
         }
 
 
@@ -113,11 +114,4 @@ def _tables(model: Model) -> list[Facts]:
             "distributed": t.distributed,
         }
         for t in lookup_tables.find_tables(model)
-    ]
-
-
-def _conditionals(model: Model) -> list[Facts]:
-    return [
-        {"node": each.node, "reason": each.reason, "pin": each.pin}
-        for each in lower_cond.conditionals(model)
     ]

@@ -1,14 +1,11 @@
 """OpenCV's `dnn` module, on the CPU."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphopt.runtimes.session import Mode, Openable, Refused, Session, Values
-
-_NOISE = re.compile(r"OpenCV\(\S+\) \S+:\d+: error: \(-?\d+:[^)]*\) |in function '[^']*' ?|> |>$")
+from graphopt.runtimes.session import Mode, Openable, Session, Values
 
 
 def _library() -> Any:
@@ -19,6 +16,7 @@ def _library() -> Any:
 
 class OpenCvSession(Session):
     name, module = "opencv", "cv2"
+    _noise = r"OpenCV\(\S+\) \S+:\d+: error: \(-?\d+:[^)]*\) |in function '[^']*' ?|> |>$"
 
     @classmethod
     def prepare(cls) -> None:
@@ -58,6 +56,3 @@ class OpenCvSession(Session):
             # Version 4 would take the last of three axes for the colours of a picture.
             self._net.setInput(_library().Mat(feed, wrap_channels=False), name)
         return [np.array(result) for result in self._net.forward(names)]
-
-    def _refusal(self, message: str) -> Refused:
-        return Refused(_NOISE.sub("", message).strip())

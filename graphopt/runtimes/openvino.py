@@ -1,6 +1,5 @@
 """OpenVINO, on the CPU."""
 
-import re
 import sys
 from collections import Counter
 from functools import cache
@@ -9,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.runtimes.session import Mode, Openable, Refused, Session, Values
+from graphopt.runtimes.session import Mode, Openable, Session, Values
 
 _CONVERTER = "openvino.tools.ovc"
-_NOISE = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+: ?")
 
 
 @cache
@@ -30,6 +28,7 @@ def _library() -> Any:
 
 class OpenVinoSession(Session):
     name = module = "openvino"
+    _noise = r"(Exception from|Check '.*?' failed at) \S+:\d+: ?"
     _counts_time = False
 
     @classmethod
@@ -60,9 +59,6 @@ class OpenVinoSession(Session):
     def _run(self, names: list[str], feeds: Values, seconds: float) -> list[Any]:
         results = self._request.infer(feeds)
         return [np.asarray(results[name]) for name in names]
-
-    def _refusal(self, message: str) -> Refused:
-        return Refused(_NOISE.sub("", message).strip())
 
 
 class _ProfilingSession(OpenVinoSession):

@@ -1,6 +1,7 @@
 """What every runtime does: open a model, and run it."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -70,6 +71,7 @@ class Session(ABC):
     optimizes = True  # whether the mode makes a difference
     inputs: list[str]  # with those that have a default
     outputs: list[str]
+    _noise = ""  # a pattern for what its errors have around the cause
 
     def __init__(self, model: Openable, mode: Mode = Mode.DEPLOYED, threads: int = 1) -> None:
         """`threads` is for a deployed model; with 0, the runtime chooses."""
@@ -135,7 +137,7 @@ class Session(ABC):
     def _run(self, names: list[str], feeds: Values, seconds: float) -> list[Any]: ...
 
     def _refusal(self, message: str) -> Refused:
-        return Refused(message)
+        return Refused(re.sub(self._noise, "", message).strip())
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """How much faster the result runs, timed on the sessions that verification has open."""
 
-import numpy as np
-
+from graphopt.data.dataset import shapes_of
 from graphopt.ir import dims
 from graphopt.measure.stopwatch import Median, in_turns, reported_speedup
 from graphopt.runtimes import Session, Values
@@ -44,7 +43,7 @@ def speed_of(
         len(before),
         Median.of(before).value,
         Median.of(after).value,
-        {name: list(feed.shape) for name, feed in feeds[0].items() if isinstance(feed, np.ndarray)},
+        {name: list(shape) for name, shape in shapes_of(feeds[0]).items()},
         made_up,
     )
 

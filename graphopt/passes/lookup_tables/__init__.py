@@ -4,27 +4,13 @@ from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
-from graphopt.passes.lookup_tables.distribution import (
-    Fault,
-    faults,
-    mark_distributed,
-    protect_marked,
-)
+from graphopt.passes.lookup_tables.distribution import faults, mark_distributed, protect_marked
 from graphopt.passes.lookup_tables.finder import Lookup, Table, find_tables
 from graphopt.passes.lookup_tables.one_hot import one_hot_to_lookup
 from graphopt.passes.lookup_tables.repeats import drop_repeated_lookups
 from graphopt.passes.lookup_tables.tying import tie_transposed_copies
 
-__all__ = [
-    "PASS",
-    "Fault",
-    "Lookup",
-    "Table",
-    "faults",
-    "find_tables",
-    "mark_distributed",
-    "protect_marked",
-]
+__all__ = ["PASS", "Lookup", "Table", "faults", "find_tables", "mark_distributed", "protect_marked"]
 
 
 def _run(rewriter: Rewriter, _options: Options) -> None:

@@ -1,19 +1,12 @@
 """Marks tables as distributed, and checks what a parameter server needs of them."""
 
-from dataclasses import dataclass
-
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Model, Node
 from graphopt.ir.rewriter import Rewriter
 from graphopt.metadata.tables import read_marks, write_marks
 from graphopt.options import Options
+from graphopt.passes import Fault
 from graphopt.passes.lookup_tables.finder import Table, find_tables
-
-
-@dataclass(frozen=True)
-class Fault:
-    name: str  # of the table
-    message: str
 
 
 def mark_distributed(rewriter: Rewriter, options: Options) -> None:

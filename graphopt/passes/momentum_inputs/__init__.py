@@ -5,10 +5,10 @@ from graphopt.metadata.formats import renamed_variables
 from graphopt.options import Options
 from graphopt.passes import Pass, Remarks
 from graphopt.passes.momentum_inputs.alignment import align
-from graphopt.passes.momentum_inputs.slots import Fault, Variable, faults, variables
+from graphopt.passes.momentum_inputs.slots import faults, variables
 from graphopt.passes.momentum_inputs.step import as_step
 
-__all__ = ["PASS", "Fault", "Variable", "as_step", "faults", "variables"]
+__all__ = ["PASS", "as_step", "faults", "variables"]
 
 
 def _remarks(model: Model, _options: Options) -> Remarks:

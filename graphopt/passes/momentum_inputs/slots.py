@@ -7,6 +7,7 @@ from typing import NamedTuple
 from graphopt.ir import dims, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
+from graphopt.passes import Fault
 from graphopt.passes.variable_format.copies import root_of, scope_of
 from graphopt.passes.variable_format.state import states
 
@@ -32,11 +33,6 @@ class Variable:
     value: Value
     optimizer: str | None = None
     accumulators: list[Value] = field(default_factory=list)
-
-
-class Fault(NamedTuple):
-    name: str
-    message: str
 
 
 def optimizers(model: Model) -> list[Node]:

@@ -35,18 +35,11 @@ def sink_expand(node: Node, build: Builder) -> Value | None:
     varying = list(dict.fromkeys(value for value in node.inputs if value.scalar is None))
     expand = varying[0].only_made_by("Expand") if len(varying) == 1 else None
     # An empty Expand would have kept a division by zero from running.
-    if (
-        expand is None
-        or node.op in ("Identity", "Mod")
-        or (node.op == "Div" and _on_integers(node))
-    ):
+    divides_integers = node.op == "Div" and node.output.dtype not in dtypes.FLOATS
+    if expand is None or node.op in ("Identity", "Mod") or divides_integers:
         return None
     inputs = [expand.inputs[0] if value is expand.output else value for value in node.inputs]
     return build.like(expand, [build.like(node, inputs).output, expand.inputs[1]]).output
-
-
-def _on_integers(node: Node) -> bool:
-    return node.output.dtype not in dtypes.FLOATS
 
 
 @rule("Expand")

@@ -120,9 +120,6 @@ class PerAxis(Operator):
         if entries is not None:
             self.act_on(i % self.rank for i, entry in enumerate(entries) if entry != fill)
 
-    def extra_nodes(self) -> int:
-        return self.is_dynamic
-
     def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
         vector = inputs[self.place]
         inputs[self.place] = self.per_axis(build, vector, arrangement, self.fill, self.runs)
@@ -179,9 +176,6 @@ class Resize(Operator):
         leads = any(arrangement.index(axis) < 2 for axis in self.scaled)
         return leads * self.target.loses(SlowCase.RESIZE_OF_LEADING_AXES)
 
-    def extra_nodes(self) -> int:
-        return self.is_dynamic
-
     def rebuild(self, build: Builder, inputs: list[Value], arrangement: Arrangement) -> Node:
         if "axes" in self.node.attrs:
             axes = [arrangement.index(axis) for axis in self.acts_on]
@@ -213,10 +207,6 @@ def _quantizer(node: Node, opset: int) -> Operator:
     return Operator(node, opset) if scale in ((), (1,)) else AlongAxis(node, opset, 1)
 
 
-def _concat(node: Node, opset: int) -> Operator:
-    return AlongAxis(node, opset, 1, data=len(node.inputs))
-
-
 def _arg_reduce(node: Node, opset: int) -> Operator:
     site = AlongAxis(node, opset, 0)
     if not node.attrs.get("keepdims", 1):
@@ -239,7 +229,7 @@ _SITES: dict[str, Callable[[Node, int], Operator]] = {
     **dict.fromkeys(("Resize", "Upsample"), Resize),
     **dict.fromkeys(("Tile", "Expand"), PerAxis),
     "CastLike": Operator,
-    "Concat": _concat,
+    "Concat": lambda node, opset: AlongAxis(node, opset, 1, data=len(node.inputs)),
     "Gather": Gather,
     "Pad": _pad,
     "Slice": Slice,

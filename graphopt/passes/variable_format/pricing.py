@@ -157,7 +157,7 @@ class Prices:
         if isinstance(site, Operator):
             hidden = site.hidden_transposes(arrangement) - site.hidden_transposes(site.unchanged)
             moved = hidden and hidden * elements(site.ports[-1].value)
-            change = work(moved, site.extra_nodes(), _infers(site.node.graph, self._main))
+            change = work(moved, int(site.is_dynamic), _infers(site.node.graph, self._main))
         for demands, cost in before.items():
             change = change.plus(self.cost(demands)).minus(cost)
         return change

@@ -56,10 +56,6 @@ class Site:
         """What the runtime loses in this arrangement, counted in Transposes of the last port."""
         return 0
 
-    def extra_nodes(self) -> int:
-        """How many nodes it takes to rearrange arguments that are not constant."""
-        return 0
-
     def arrangement_for(self, port: NoiseSite, layout: Layout, wanted: Layout) -> Arrangement:
         """The arrangement that brings a port from `layout` to `wanted`, or to its order."""
         axes = port.axes
@@ -93,6 +89,7 @@ class Operator(Site):
     """A node whose `data` inputs and whose outputs all span the whole frame."""
 
     target: Target
+    is_dynamic = False  # an argument is not constant, and it takes a node to rearrange it
 
     def __init__(self, node: Node, opset: int, data: Iterable[int] = (0,)) -> None:
         self.node, self.opset, self.scope = node, opset, scope_of(node.graph)

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from graphopt.ir.graph import Node
 from graphopt.review.findings import Fault, and_others
 from graphopt.review.loading import Subject
+from graphopt.runtimes.onnxruntime import installed_kernels
 
 _DEFAULT_DOMAIN = ("", "onnx", "ai.onnx")
 
@@ -34,7 +35,7 @@ class Forbidden:
         """About names that neither onnx, onnxruntime nor any model so far has, such as typos."""
         unknown = [name for name in self._names if name not in self._met]
         known: dict[_Name, str] = {}
-        for list_operators in (_standard_operators, _runtime_operators):  # the slower one last
+        for list_operators in (_standard_operators, installed_kernels):  # the slower one last
             for domain, op in list_operators() if unknown else ():
                 known |= dict.fromkeys(_spellings(domain, op), f"{domain}.{op}".lstrip("."))
             unknown = [name for name in unknown if name not in known]
@@ -61,9 +62,3 @@ def _standard_operators() -> set[tuple[str, str]]:
     from onnx import defs
 
     return {(schema.domain, schema.name) for schema in defs.get_all_schemas_with_history()}
-
-
-def _runtime_operators() -> set[tuple[str, str]]:
-    from graphopt.runtimes.onnxruntime import installed_kernels
-
-    return installed_kernels()

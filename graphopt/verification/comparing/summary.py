@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-
+from graphopt.data.dataset import shapes_of
 from graphopt.verification.comparing.deployed import DeployedComparison
 from graphopt.verification.comparing.interior import Comparison
 from graphopt.verification.result import Verification
@@ -51,18 +50,10 @@ def summarize_served(deployed: DeployedComparison) -> Verification:
 
 
 def _verified_on(cases: list[Case], runtimes: Iterable[str], notes: list[str]) -> Verification:
-    shapes = (
-        {
-            name: list(feed.shape)
-            for name, feed in case.feeds.items()
-            if isinstance(feed, np.ndarray)
-        }
-        for case in cases
-    )
     return Verification(
         "verified",
         runtime=" and ".join(dict.fromkeys(runtimes)),
         inputs=tuple(case.kind for case in cases),
-        shapes=tuple(shapes),
+        shapes=tuple({n: list(s) for n, s in shapes_of(case.feeds).items()} for case in cases),
         notes=tuple(dict.fromkeys(notes)),
     )
