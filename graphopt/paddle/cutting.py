@@ -5,23 +5,10 @@ import shlex
 from collections.abc import Callable, Sequence
 
 from graphopt.paddle.program import DENSE, Operator, Program
-from graphopt.paddle.state import GRADIENT
-
-
-def _reads(operator: Operator) -> list[str]:
-    return [name for inner in operator.walk() for name in inner.reads()]
-
-
-def _writes(operator: Operator) -> list[str]:
-    return operator.writes() + [name for block in operator.blocks for name in block.outer_writes()]
-
-
-def _trains(program: Program) -> bool:
-    return any(GRADIENT in slot for operator in program.main.walk() for slot in operator.inputs)
 
 
 def computed(program: Program) -> set[str]:
-    return {name for operator in program.main.operators for name in _writes(operator)}
+    return {name for operator in program.main.operators for name in operator.all_writes()}
 
 
 def variable_of(output: str) -> str:
@@ -35,12 +22,12 @@ def cut(program: Program, outputs: Sequence[str]) -> None:
     Nothing is cut from a training step, nor if a name is one that only the conversion gives.
     """
     fetches = list(dict.fromkeys(map(variable_of, outputs)))
-    if not fetches or _trains(program) or not computed(program).issuperset(fetches):
+    if not fetches or program.trains() or not computed(program).issuperset(fetches):
         return
     needed, kept = {*fetches, *(each.name for each in program.parameters())}, []
     for operator in reversed(program.main.operators):
-        if operator.type == "feed" or not needed.isdisjoint(_writes(operator)):
-            needed.update(_reads(operator))
+        if operator.type == "feed" or not needed.isdisjoint(operator.all_writes()):
+            needed.update(operator.all_reads())
             kept.append(operator)
     ends = [Operator("fetch", {"X": [name]}, {}, {"col": i}) for i, name in enumerate(fetches)]
     program.main.operators = [each for each in reversed(kept) if each.type != "fetch"] + ends
@@ -50,19 +37,19 @@ def advice(program: Program, is_refused: Callable[[Operator], bool]) -> str:
     """The end of an error: the last values that come from the feeds without such an operator."""
     feeds, varying, lost, edge = set[str](), set[str](), set[str](), list[str]()
     for operator in program.main.operators:
-        reads = _reads(operator)
+        reads = operator.all_reads()
         if operator.type == "feed":
             feeds.update(operator.writes())
         elif any(map(is_refused, operator.walk())) or not lost.isdisjoint(reads):
-            lost.update(_writes(operator))
+            lost.update(operator.all_writes())
             edge += reads
         elif operator.type == "fetch":
             edge += reads
         elif any(name in varying or name in feeds for name in reads):
-            varying.update(_writes(operator))
+            varying.update(operator.all_writes())
     tensors = {name for name, each in program.variables.items() if each.kind == DENSE}
     names = [n for n in dict.fromkeys(edge) if n in varying and n in tensors and n not in lost]
-    if not names or _trains(program):
+    if not names or program.trains():
         return ""
     flags = " ".join(f"--outputs {shlex.quote(name)}" for name in names)
     return f"; to convert what comes before, add {flags}"

@@ -15,6 +15,7 @@ from graphopt.ir.dims import Dim
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.ir.shapes import items
 from graphopt.ir.shapes.common import MAX_ELEMENTS, Type
+from graphopt.ir.to_proto import info_of
 
 END = 2**63 - 1  # where a Slice ends that takes all the rest
 Size = int | Value  # a Value is an int64 tensor of one or more sizes
@@ -195,6 +196,12 @@ class Emitter(Builder):
         self.graph.inputs.append(value)
         self.analysis.settle(value, found)
         return value
+
+    def add_loop_inputs(self) -> None:
+        """The number of the pass and the condition, with which each body starts."""
+        for dtype in (dtypes.INT64, dtypes.BOOL):
+            value = self.add_input(Type(dtype, ()))
+            value.declared = info_of(value)
 
     def set_outputs(self, values: Sequence[Value]) -> None:
         """onnxruntime wants each output of a subgraph made by a node of its own."""

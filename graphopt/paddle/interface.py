@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from graphopt.errors import GraphoptError
-from graphopt.paddle.program import DENSE, Program
-from graphopt.paddle.state import GRADIENT
+from graphopt.paddle.program import DENSE, GRADIENT, Program
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def _read_before_written(program: Program) -> list[str]:
     written: set[str] = set()
     found: dict[str, None] = {}
     for operator in program.main.operators:
-        names = [name for inner in operator.walk() for name in inner.reads()]
+        names = operator.all_reads()
         names += [name for block in operator.blocks for name in block.outer_writes()]
         found |= {name: None for name in names if name not in written}
         written.update(operator.writes())
@@ -57,8 +56,7 @@ def _results(program: Program, state: list[str]) -> list[str]:
     losses = [name.removesuffix(GRADIENT) for name in seeds if name.endswith(GRADIENT)]
     unread: dict[str, None] = {}
     for operator in operators:
-        for name in (name for inner in operator.walk() for name in inner.reads()):
+        for name in operator.all_reads():
             unread.pop(name, None)
-        unread |= dict.fromkeys(operator.writes())
-        unread |= {name: None for block in operator.blocks for name in block.outer_writes()}
+        unread |= dict.fromkeys(operator.all_writes())
     return [name for name in dict.fromkeys(losses or unread) if name not in state]

@@ -10,6 +10,7 @@ from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
 
 DENSE, ARRAY = 7, 13  # the kinds of variables that hold one tensor, and a list of them
+GRADIENT = "@GRAD"
 _DTYPES = {
     0: dtypes.BOOL,
     1: dtypes.INT16,
@@ -67,6 +68,14 @@ class Operator:
     def writes(self) -> list[str]:
         return [name for names in self.outputs.values() for name in names]
 
+    def all_reads(self) -> list[str]:
+        """With those of its blocks."""
+        return [name for inner in self.walk() for name in inner.reads()]
+
+    def all_writes(self) -> list[str]:
+        """With what its blocks write outside themselves."""
+        return self.writes() + [name for block in self.blocks for name in block.outer_writes()]
+
     def walk(self) -> Iterator[Operator]:
         """This operator, then those of its blocks."""
         yield self
@@ -88,10 +97,7 @@ class Block:
 
     def outer_writes(self) -> list[str]:
         """The variables of enclosing blocks that this one writes, at any depth."""
-        names: list[str] = []
-        for operator in self.operators:
-            names += operator.writes()
-            names += [name for block in operator.blocks for name in block.outer_writes()]
+        names = (name for operator in self.operators for name in operator.all_writes())
         return [name for name in dict.fromkeys(names) if name not in self.own]
 
 
@@ -105,3 +111,6 @@ class Program:
         """In the order of a combined parameter file."""
         declared = (self.variables[name] for name in sorted(self.variables))
         return [each for each in declared if each.persistable and each.kind == DENSE]
+
+    def trains(self) -> bool:
+        return any(GRADIENT in slot for operator in self.main.walk() for slot in operator.inputs)

@@ -12,8 +12,6 @@ from graphopt.paddle.bindings import Binding, Dense, Scope, TensorArray
 from graphopt.paddle.emitter import Emitter
 from graphopt.paddle.program import ARRAY, Block, Operator, Program, element_type
 
-GRADIENT = "@GRAD"
-
 
 class Forward(NamedTuple):
     """A converted operator, kept for its gradient."""
@@ -28,9 +26,8 @@ class State(ABC):
         self.program, self.model = program, model
         self.build = Emitter(model, model.graph)
         self.scope: Scope = ChainMap()
-        operators = list(program.main.walk())
-        self.readers = Counter(name for operator in operators for name in operator.reads())
-        self.trains = any(GRADIENT in slot for operator in operators for slot in operator.inputs)
+        self.readers = Counter(name for each in program.main.walk() for name in each.reads())
+        self.trains = program.trains()
         self.forwards: dict[tuple[str, str], list[Forward]] = {}  # by type and output variable
         self.last_writes: dict[str, Value] = {}
         self.claimed: dict[Value, str] = {}  # the variable that a value stands for

@@ -126,7 +126,7 @@ def _as_if_else(mask: str | None, parts: list[Operator], reads: Counter[str]) ->
     for side, branch in zip(("True", "False"), branches, strict=True):
         rows = [split.outputs[f"Out{side}"][0] for split in splits]
         results = [merge.inputs[f"In{side}"][0] for merge in merges]
-        within = Counter(results + [name for each in branch.walk() for name in each.reads()])
+        within = Counter(results + branch.all_reads())
         if set(branch.blocks[0].outer_writes()) != set(results):
             return parts
         if any(within[name] != reads[name] for name in (*rows, *results)):

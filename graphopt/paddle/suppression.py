@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
-from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.shapes.common import Type
-from graphopt.ir.to_proto import type_of
 from graphopt.paddle.emitter import Emitter, Size, rank
 
 
@@ -161,9 +159,7 @@ def _one_by_one(b: Emitter, boxes: Value, scores: Value, rule: Greedy) -> Value:
     # The kept ones start with a placeholder, since OpenVINO fails on an empty start.
     starts = [b.ints([-1]), places, unmeasured, b.constant(rule.overlap, boxes.dtype)]
     with b.subgraph("suppress") as body:
-        for dtype in (dtypes.INT64, dtypes.BOOL):
-            value = b.add_input(Type(dtype, ()))
-            value.declared = ValueInfoProto(name=value.name, type=type_of(value))
+        b.add_loop_inputs()
         kept, waiting, worst, allowed = (
             b.add_input(Type(v.dtype, [None] * rank(v))) for v in starts
         )

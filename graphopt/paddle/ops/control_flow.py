@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Value
-from graphopt.ir.shapes.common import Type
-from graphopt.ir.to_proto import info_of
 from graphopt.paddle.bindings import Binding, Dense, Scope
 from graphopt.paddle.block_variables import Carried, fixed
 from graphopt.paddle.call import Call, Result, converts
@@ -95,9 +93,7 @@ def _loop_body(
     op: Call, b: Emitter, names: list[str], carried: dict[str, Carried]
 ) -> dict[str, Carried]:
     """Convert on the assumption `carried`, and return what holds after one more pass."""
-    for dtype in (dtypes.INT64, dtypes.BOOL):
-        value = b.add_input(Type(dtype, ()))
-        value.declared = info_of(value)
+    b.add_loop_inputs()
     given = {name: each.unpack(b, map(b.add_input, each.types())) for name, each in carried.items()}
     (block,), (condition,) = op.operator.blocks, op.operator.inputs["Condition"]
     scope = op.state.run_block(block, given)

@@ -8,7 +8,8 @@ from graphopt.paddle.bindings import Binding, Dense
 from graphopt.paddle.call import Call, Result
 from graphopt.paddle.emitter import Emitter
 from graphopt.paddle.gradients import backpropagate
-from graphopt.paddle.state import GRADIENT, Forward
+from graphopt.paddle.program import GRADIENT
+from graphopt.paddle.state import Forward
 
 
 def forward_type(op_type: str) -> str | None:
