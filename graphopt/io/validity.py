@@ -1,12 +1,10 @@
 """Asks onnx's checker about a model, without the model's weights."""
 
-import importlib.util
 import sys
-from importlib.machinery import PathFinder
 from types import ModuleType
 
 from graphopt.ir.graph import Model
-from graphopt.ir.proto import ModelProto, TensorProto
+from graphopt.ir.proto import ModelProto, TensorProto, part_of_onnx
 from graphopt.ir.to_proto import model_to_proto
 
 _NATIVE = "onnx.onnx_cpp2py_export"
@@ -35,10 +33,6 @@ def leave_out(message: TensorProto) -> None:
 def _native_onnx() -> ModuleType:
     """onnx's compiled part alone, which loaded in 0.01 s where `import onnx` took 0.95 s."""
     if _NATIVE not in sys.modules:
-        package = importlib.util.find_spec("onnx")
-        spec = package and PathFinder.find_spec(_NATIVE, package.submodule_search_locations)
-        assert spec is not None and spec.loader is not None
         # It can be loaded only once, so a later `import onnx` must find it.
-        sys.modules[_NATIVE] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[_NATIVE])
+        sys.modules[_NATIVE] = part_of_onnx(_NATIVE)
     return sys.modules[_NATIVE]

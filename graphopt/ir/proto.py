@@ -10,15 +10,27 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 
-def _generated_module() -> ModuleType:
+def part_of_onnx(name: str) -> ModuleType:
     package = importlib.util.find_spec("onnx")
-    spec = package and PathFinder.find_spec("onnx_ml_pb2", package.submodule_search_locations)
+    spec = package and PathFinder.find_spec(name, package.submodule_search_locations)
     if spec is None or spec.loader is None:
         raise ModuleNotFoundError("graphopt needs the onnx package", name="onnx")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
+
+__all__ = [
+    "AttributeProto",
+    "FunctionProto",
+    "GraphProto",
+    "ModelProto",
+    "NodeProto",
+    "SparseTensorProto",
+    "TensorProto",
+    "TypeProto",
+    "ValueInfoProto",
+]
 
 if TYPE_CHECKING:
     from onnx import (
@@ -33,25 +45,5 @@ if TYPE_CHECKING:
         ValueInfoProto,
     )
 else:
-    _messages = _generated_module()
-    AttributeProto = _messages.AttributeProto
-    FunctionProto = _messages.FunctionProto
-    GraphProto = _messages.GraphProto
-    ModelProto = _messages.ModelProto
-    NodeProto = _messages.NodeProto
-    SparseTensorProto = _messages.SparseTensorProto
-    TensorProto = _messages.TensorProto
-    TypeProto = _messages.TypeProto
-    ValueInfoProto = _messages.ValueInfoProto
-
-__all__ = [
-    "AttributeProto",
-    "FunctionProto",
-    "GraphProto",
-    "ModelProto",
-    "NodeProto",
-    "SparseTensorProto",
-    "TensorProto",
-    "TypeProto",
-    "ValueInfoProto",
-]
+    _messages = part_of_onnx("onnx_ml_pb2")
+    globals().update({name: getattr(_messages, name) for name in __all__})
