@@ -1,10 +1,11 @@
 """Writes out the arguments that a node may leave to their defaults, or give in short."""
 
 from graphopt.analysis import resizes
-from graphopt.ir import dims, facts, forms
+from graphopt.ir import dims, forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
+from graphopt.passes.simplify.slices import all_pads
 
 
 @rule(*forms.SHARED_ARGUMENT.ops)
@@ -33,13 +34,8 @@ def name_modes(node: Node, build: Builder) -> Value | None:
 
 @rule("Pad")
 def pad_every_axis(node: Node, build: Builder) -> Value | None:
-    axes, pads, rank = facts.ints(node, "axes"), facts.ints(node, "pads"), node.inputs[0].rank
-    if axes is None or pads is None or not rank or len(pads) != 2 * len(axes):
-        return None
-    whole = [0] * 2 * rank
-    for axis, begin, end in zip(axes, pads, pads[len(axes) :], strict=False):
-        whole[axis % rank], whole[axis % rank + rank] = begin, end
-    return build.like(node, pads=whole, axes=None).output
+    pads = all_pads(node) if forms.PAD_BY_AXES.applies(node, build.opset) else None
+    return None if pads is None else build.like(node, pads=pads, axes=None).output
 
 
 @rule("Squeeze")

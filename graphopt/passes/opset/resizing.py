@@ -7,7 +7,7 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.passes.opset.layout import for_all_axes
 from graphopt.passes.opset.spelling.parts import type_of
-from graphopt.passes.opset.steps import Steps, attribute, constant, known, rebuilt, require, revised
+from graphopt.passes.opset.steps import Steps, attribute, known, rebuilt, require, revised
 
 DOWN = Steps()
 
@@ -17,12 +17,12 @@ _SINCE_18 = {"axes": None, "keep_aspect_ratio_policy": None}
 
 @DOWN.at(9, "Upsample")
 def scales_to_attribute(node: Node, build: Builder) -> Node:
-    return build.like(node, scales=constant(node.inputs[1], "scales").tolist())
+    return build.like(node, scales=known(node.inputs[1].array, "scales").tolist())
 
 
 @DOWN.at(10, "Resize")
 def to_upsample(node: Node, build: Builder) -> Value:
-    require((constant(node.inputs[1], "scales") >= 1).all(), "it shrinks from opset 10 on")
+    require((known(node.inputs[1].array, "scales") >= 1).all(), "it shrinks from opset 10 on")
     return rebuilt(node, build, "Upsample")
 
 
@@ -33,7 +33,7 @@ def without_modes(node: Node, build: Builder) -> Value:
     require(not node.input(3), "it takes sizes from opset 11 on")
     scales = node.inputs[2]
     if mode == "nearest":
-        factors = constant(scales, "scales").tolist()
+        factors = known(scales.array, "scales").tolist()
         needed = {"floor" if factor > 1 else "ceil" for factor in factors if factor != 1}
         require(needed <= {attribute(node, "nearest_mode")}, "its rounding came with opset 11")
     others = dict.fromkeys(node.attrs.keys() - {"mode"})
@@ -96,7 +96,7 @@ def _by_one_scale(
     data, rank = node.inputs[0], node.inputs[0].rank or 0
     short = build.Sub(sizes, build.Cast(exact, to=dtypes.INT64))
     step = build.Add(build.Cast(build.Reciprocal(scale), to=dtypes.INT64), build.ints(2))
-    starts = build.ints(np.zeros(constant(axes, "axes").size))
+    starts = build.ints(np.zeros(known(axes.array, "axes").size))
     extra = build.Concat(starts, build.Mul(short, step), axis=0)
     pads = for_all_axes(build, np.zeros((2, rank), np.int64), axes, extra)
     each = build.Expand(scale, build.Shape(axes))

@@ -7,7 +7,6 @@ from graphopt.ir import dims, facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.proto import AttributeProto
-from graphopt.ir.tensor import Array
 
 
 class Unconvertible(Exception):
@@ -17,6 +16,7 @@ class Unconvertible(Exception):
 # Gives what takes the node's place, in the builder's opset; None if the node is right as it is.
 Step = Callable[[Node, Builder], Node | Value | Sequence[Value] | None]
 _Step = TypeVar("_Step", bound=Step)
+_Fact = TypeVar("_Fact")
 
 
 class Steps(dict[tuple[int, str], Step]):
@@ -35,8 +35,9 @@ def require(condition: object, reason: str) -> None:
         raise Unconvertible(reason)
 
 
-def known(fact: Any, what: str) -> Any:
-    require(fact is not None, f"its {what} is not known before it runs")
+def known(fact: _Fact | None, what: str) -> _Fact:
+    if fact is None:
+        raise Unconvertible(f"its {what} is not known before it runs")
     return fact
 
 
@@ -47,15 +48,10 @@ def attribute(node: Node, name: str, default: Any = None) -> Any:
     return given
 
 
-def constant(value: Value, what: str) -> Array:
-    array: Array = known(value.array, what)
-    return array
-
-
 def constant_ints(value: Value, what: str) -> tuple[int, ...]:
     """Nothing has been folded yet, so this also takes what shape analysis has worked out."""
     proved = None if value.elements is None else dims.static(value.elements.flat)
-    return tuple(constant(value, what).ravel().tolist()) if proved is None else proved
+    return tuple(known(value.array, what).ravel().tolist()) if proved is None else proved
 
 
 def has_more_outputs(node: Node) -> bool:

@@ -146,21 +146,24 @@ def merge_gathers(node: Node, build: Builder) -> Value | None:
     return build.like(inner, [inner.inputs[0], np.asarray(first[second])]).output
 
 
-def zero_padding(node: Node | None) -> list[int] | None:
-    """The `pads` of all axes, for a Pad that only adds zeros."""
-    if node is None or node.attrs.get("mode", "constant") != "constant":
-        return None
-    pads, rank, fill = facts.ints(node, "pads"), node.inputs[0].rank, facts.number(node, "value", 0)
-    if pads is None or min(pads, default=0) < 0 or fill != 0 or np.signbit(fill):
-        return None
-    if facts.argument(node, "axes") is None:
+def all_pads(node: Node) -> list[int] | None:
+    """The constant `pads` of a Pad, for all axes."""
+    pads, axes, rank = facts.ints(node, "pads"), facts.ints(node, "axes"), node.inputs[0].rank
+    if pads is not None and facts.argument(node, "axes") is None:
         return list(pads)
-    axes = facts.ints(node, "axes")
-    if axes is None or rank is None:
+    if pads is None or axes is None or not rank or len(pads) != 2 * len(axes):
         return None
     full = np.zeros((2, rank), int)
     full[:, list(axes)] = np.reshape(pads, (2, -1))
     return list(full.ravel().tolist())
+
+
+def zero_padding(node: Node | None) -> list[int] | None:
+    """The same, for a Pad that only adds zeros."""
+    if node is None or node.attrs.get("mode", "constant") != "constant":
+        return None
+    pads, fill = all_pads(node), facts.number(node, "value", 0)
+    return pads if min(pads or [0]) >= 0 and fill == 0 and not np.signbit(fill) else None
 
 
 @rule("Pad")

@@ -1,5 +1,7 @@
 """The operators that onnx itself defines in terms of others."""
 
+from typing import Any
+
 from graphopt.ir import to_proto
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import ABSENT, Node, Value
@@ -45,7 +47,7 @@ def as_defined(node: Node, build: Builder) -> list[Value]:
 
 
 def _definition(node: Node, build: Builder) -> FunctionProto:
-    schema = known(schema_of(node.op, build.opset), "definition")
+    schema: Any = known(schema_of(node.op, build.opset), "definition")
     if schema.has_context_dependent_function:
         for given in node.inputs:
             known(given.dtype or given.container or not given.name or None, "type")
@@ -67,5 +69,4 @@ def _definition(node: Node, build: Builder) -> FunctionProto:
 
 def _latest(versions: list[int], opset: int) -> int:
     """A definition is written anew for each opset that changes how its nodes are spelled."""
-    version: int = known(max((v for v in versions if v <= opset), default=None), "definition")
-    return version
+    return known(max((v for v in versions if v <= opset), default=None), "definition")

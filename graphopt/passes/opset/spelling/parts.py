@@ -7,8 +7,7 @@ from graphopt.passes.opset.steps import known
 
 
 def type_of(value: Value) -> int:
-    dtype: int = known(value.dtype or None, "type")
-    return dtype
+    return known(value.dtype or None, "type")
 
 
 def widened(build: Builder, value: Value) -> Value:

@@ -2,7 +2,8 @@
 
 import math
 
-from graphopt.ir import dims, facts
+from graphopt.analysis.resizes import resized_axes
+from graphopt.ir import dims
 from graphopt.ir.dims import Shape
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.kernels import slice_arguments
@@ -150,8 +151,7 @@ def mend_expand(node: Node, batch: Batch, place: Place) -> None:
 
 def mend_resize(node: Node, batch: Batch, place: Place) -> None:
     data, sizes = node.inputs[0], node.input(3)
-    rank = len(shape_of(data))
-    axes = [axis % rank for axis in facts.ints(node, "axes") or range(rank)]
+    axes = resized_axes(node)
     if sizes is not None and place.axis in axes:
         with batch.rewriter.edit("free_batch", node) as build:
             own = build.Gather(build.Shape(data), build.ints([place.axis]))
