@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,7 @@ def test_examples(page, command, tmp_path):
         for line in re.findall(r"^\$ (.*)", text, re.MULTILINE):
             program, *arguments = shlex.split(line, comments=True)
             assert program == "graphopt"
+            arguments = [sys.executable if each == "python" else each for each in arguments]
             command(*arguments, expect=int(line.partition("# exits ")[2] or 0))
 
 
