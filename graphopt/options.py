@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from itertools import filterfalse
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
@@ -17,6 +18,7 @@ Floor = str | tuple[str | Callable[[Any, Any], float], float]
 _Chosen = TypeVar("_Chosen")
 
 QUANTIZED_BITS = {"int8": 8, "int4": 4}
+JUDGE_MEASURES = ("words", "score")
 NARROW_BITS = {"fp16": 16, **QUANTIZED_BITS}
 
 
@@ -45,6 +47,7 @@ class Options:
     keep: Floor | list[Floor] | Mapping[str, Floor | list[Floor]] | None = None
     keep_output: str | None = None
     state: Mapping[str, str] = field(default_factory=dict)
+    judge: str | None = None
     time_limit: float | None = None
     input_layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     output_layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
@@ -66,8 +69,9 @@ class Options:
 
     @property
     def has_floor(self) -> bool:
-        """Whether quality is measured: a quantized model has a default floor."""
-        return bool(self.inputs) and (self.dtype in QUANTIZED_BITS or self.keep is not None)
+        """Whether the outputs' quality is measured: a quantized model has default floors."""
+        is_asked = self.keep is not None or self.judge is not None
+        return bool(self.inputs) and (self.dtype in QUANTIZED_BITS or is_asked)
 
 
 def from_keywords(kind: type[_Chosen], given: Mapping[str, Any]) -> _Chosen:
@@ -119,3 +123,25 @@ def split_output(keep: str) -> tuple[str | None, str]:
     output, has_output, rest = keep.partition("=")
     is_file = rest.count(":") > 1 and os.path.isfile(keep.rsplit(":", 2)[0])
     return (output, rest) if has_output and not is_file else (None, keep)
+
+
+def split_judge_floor(options: Options) -> tuple[Options, Any]:
+    """The options with only the floors on outputs, and the floor that is for the judge, if any."""
+    keep = options.keep
+    is_pair = isinstance(keep, list | tuple) and len(keep) == 2 and isinstance(keep[1], int | float)
+    keeps: list[Any] = list(keep) if isinstance(keep, list) and not is_pair else [keep]
+
+    def is_judged(each: Any) -> bool:
+        name = each[0] if isinstance(each, list | tuple) else str(each).rpartition(":")[0]
+        return name in JUDGE_MEASURES
+
+    judged, others = list(filter(is_judged, keeps)), list(filterfalse(is_judged, keeps))
+    if not judged:
+        return options, None
+    if options.judge is None:
+        raise GraphoptError(
+            "the measures words and score need --judge, the command that prints them"
+        )
+    if len(judged) > 1:
+        raise GraphoptError("a judge has one floor: words:F or score:F")
+    return replace(options, keep=others or None), judged[0]

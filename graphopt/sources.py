@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from graphopt.errors import GraphoptError, about
+from graphopt.errors import GraphoptError, about, guarded
 from graphopt.io import read_onnx
 from graphopt.io.packing import openable, pack
 from graphopt.io.validity import complaint, without_weights
@@ -24,6 +25,10 @@ def name_of(source: Source) -> str:
     if not isinstance(source, str | os.PathLike):
         raise GraphoptError(f"give a path or an onnx.ModelProto, not {type(source).__name__}")
     return str(Path(source))
+
+
+def path_of(source: Source) -> Path | None:
+    return None if isinstance(source, ModelProto) else Path(source)
 
 
 def read_model(source: Source, outputs: Sequence[str] = ()) -> Model:
@@ -61,3 +66,8 @@ def as_deployed(source: Source, model: Model) -> Openable:
     if model.from_paddle:
         return pack(model).openable
     return openable(source if isinstance(source, ModelProto) else Path(source))
+
+
+def about_model(source: Source) -> AbstractContextManager[None]:
+    """Names it in any error, also one that was not foreseen."""
+    return guarded(name_of(source), lambda: diagnose(source))

@@ -12,7 +12,6 @@ from graphopt.apps.running import Outcome, run_captured
 from graphopt.apps.words import share_kept
 from graphopt.errors import GraphoptError
 
-MEASURES = ("words", "score")
 TIME_LIMIT = 600.0
 _PLACE = "{}"
 _SLOWEST = 10  # times the original's time that a candidate may take, after a minute's grace
@@ -48,8 +47,6 @@ class Judge:
         path: Path | None = None,
         time_limit: float = TIME_LIMIT,
     ) -> None:
-        if measure not in MEASURES:
-            raise GraphoptError(f"a judge goes with words:F or score:F, not with {measure!r}")
         self.measure = measure
         self.runs = 0
         self._arguments = _split(command)

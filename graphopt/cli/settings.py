@@ -31,6 +31,7 @@ _KEYS = {
     "target": _Key("optimize", (str,), shapes_result=True, also_for=("check", "bench")),
     "keep": _Key("optimize", (str, list), opposites=("--keep",)),
     "keep-output": _Key("optimize", (str,), opposites=("--keep-output",)),
+    "judge": _Key("optimize", (str,), opposites=("--judge",)),
     "time-limit": _Key("optimize", (int, float)),
     "trust-dim-names": _Key("optimize", (bool,), shapes_result=True),
     "verify": _Key("optimize", (bool,), opposites=("--require-verified", "--expect")),
@@ -68,10 +69,12 @@ def defaults(command: str, arguments: Sequence[str]) -> dict[str, Any]:
         if name in own and flags.isdisjoint(_KEYS[name].opposites)
     }
     in_hook = any(name in os.environ for name in _SET_IN_HOOKS)
-    if any(map(names_code, chosen.get("keep", ()))) and in_hook and "--trust-settings" not in flags:
-        raise GraphoptError(
-            "`keep` in the settings names a function, which a hook runs only with --trust-settings"
-        )
+    if in_hook and "--trust-settings" not in flags:
+        untrusted = "which a hook runs only with --trust-settings"
+        if any(map(names_code, chosen.get("keep", ()))):
+            raise GraphoptError(f"`keep` in the settings names a function, {untrusted}")
+        if "judge" in chosen:
+            raise GraphoptError(f"`judge` in the settings is a command, {untrusted}")
     return chosen
 
 

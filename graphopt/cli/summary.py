@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from graphopt.cli.lines import Line, counted, print_lines
@@ -35,6 +35,33 @@ def print_summary(report: Report) -> None:
         )
 
 
+def print_overview(reports: Sequence[Report], is_folder: bool) -> None:
+    """What holds for all the models of a run together."""
+    if is_folder:
+        print_lines(_table(reports))
+    verdicts = [report.details["judge"] for report in reports if "judge" in report.details]
+    for told in verdicts[:1] if is_folder else verdicts:
+        quality = "nothing" if told["quality"] is None else f"{told['quality']:.6g}"
+        beside = f"floor {told['floor']:g}, the original {told['original']:.6g}"
+        runs = counted(told["runs"], "run")
+        print_lines(
+            [(f"the judge gives {told['measure']} {quality} ({beside}) after {runs}", "bold")]
+        )
+
+
+def _table(reports: Sequence[Report]) -> Iterator[Line]:
+    yield f"{'share':>7}{'speed-up':>10}{'size':>24}  model", "bold"
+    for report in reports:
+        share = "" if report.share is None else f"{report.share:.0%}"
+        gain = "" if report.speed is None else f"{report.speed.speedup:.2f}x"
+        sizes = f"{byte_size(report.before.bytes)} -> {byte_size(report.after.bytes)}"
+        result = f"-> {report.output}" if report.output else "(nothing written)"
+        yield f"{share:>7}{gain:>10}{sizes:>24}  {report.source} {result}", ""
+    gains = ((r.share or 0) * (1 - 1 / r.speed.speedup) for r in reports if r.speed is not None)
+    if saved := sum(gains):
+        yield f"at these speed-ups, the recorded run would take {1 - saved:.0%} of its time", "bold"
+
+
 def warn_if_unverified(source: str | None, verification: Verification) -> None:
     if verification.status == "unverified":
         print_warning(f"{source}: the result is unverified: {verification.reason}")
@@ -51,20 +78,21 @@ def _lines(report: Report) -> Iterator[Line]:
     yield from ((f"  note: {note}", "") for note in report.notes)
     yield from verification_lines(report.verification)
     if "quantization" in report.details:
-        yield from _quantization_lines(report.details["quantization"])
+        yield from _quantization_lines(report.details["quantization"], "judge" in report.details)
     if report.speed is not None:
         yield from _speed_lines(report.speed)
 
 
-def _quantization_lines(told: dict[str, Any]) -> Iterator[Line]:
+def _quantization_lines(told: dict[str, Any], is_guide: bool) -> Iterator[Line]:
     by_output: dict[str, list[dict[str, Any]]] = {}
     for floor in told.get("floors", ()):
         by_output.setdefault(floor["output"], []).append(floor)
     if by_output:
+        guide = "; the judge decides, so these floors are only a guide" * is_guide
         fed_back = f", {told['fed_back']:,} of them with the model's own state" * bool(
             told["fed_back"]
         )
-        yield f"  quality on {counted(told['input_sets'], 'input set')}{fed_back}", "bold"
+        yield f"  quality on {counted(told['input_sets'], 'input set')}{fed_back}{guide}", "bold"
     for output, floors in list(by_output.items())[:_SHOWN_OUTPUTS]:
         figures = ", ".join(f"{each['measure']} {each['quality']:.6g}" for each in floors)
         flags = (f"{output}={each['measure']}:{each['floor']:g}" for each in floors)

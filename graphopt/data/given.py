@@ -1,7 +1,7 @@
 """The inputs and expected outputs that the user brings."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from graphopt.data.dataset import Dataset, InputSet
 from graphopt.data.raw import are_raw, as_normalized
 from graphopt.data.raw_inputs import raw_inputs
+from graphopt.data.texts import text_sets
 from graphopt.errors import GraphoptError, about, unknown_name
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Model, Value
@@ -18,18 +19,36 @@ from graphopt.options import Feeds, Options, StrPath, one_by_one
 from graphopt.runtimes import Values
 
 
-def given_sets(original: Model, options: Options) -> Dataset:
-    """As the original takes them. Reading a set that doesn't fit raises GraphoptError."""
-    reader = _Reader(original, options)
+def given_sets(original: Model, options: Options, path: Path | None = None) -> Dataset:
+    """As the original takes them. Reading a set that doesn't fit raises GraphoptError.
+
+    Texts need the model's `path`, to find its tokenizer.
+    """
+    reader = _Reader(original, options, path)
     return Dataset([partial(reader.read, index) for index in range(len(reader.sources))])
+
+
+def is_text(source: Feeds | StrPath) -> bool:
+    return not isinstance(source, Mapping) and Path(source).suffix.lower() == ".txt"
 
 
 class _Reader:
     """It keeps nothing of the model that a pass may change."""
 
-    def __init__(self, model: Model, options: Options) -> None:
+    def __init__(self, model: Model, options: Options, path: Path | None) -> None:
         self.options, self.raw_inputs = options, raw_inputs(options)
-        self.sources, self.expect = one_by_one(options.inputs), one_by_one(options.expect)
+        self.sources: list[Feeds | StrPath] = []
+        self.texts: dict[int, tuple[str, Hashable]] = {}  # the label and group of such a source
+        for source in one_by_one(options.inputs):
+            if not is_text(source):
+                self.sources.append(source)
+                continue
+            if path is None:
+                raise GraphoptError("text as inputs needs a model's path, to find its tokenizer")
+            for label, group, feeds in text_sets(path, model.graph.inputs, Path(str(source))):
+                self.texts[len(self.sources)] = label, (str(source), group)
+                self.sources.append({n: feeds[n] for n in feeds if n not in options.input_values})
+        self.expect = one_by_one(options.expect)
         if len(self.expect) > len(self.sources):
             raise GraphoptError("each --expect needs the --inputs that it belongs to")
         self.types = {value.name: _dtype(value) for value in model.graph.inputs}
@@ -43,11 +62,12 @@ class _Reader:
     def read(self, index: int) -> InputSet:
         source = self.sources[index]
         label = f"given set {index + 1}" if isinstance(source, Mapping) else Path(source).name
+        label, group = self.texts.get(index, (label, None))
         floats_are_raw = {name: self.floats_are_raw(name) for name in self.raw_inputs}
         with about(label if isinstance(source, Mapping) else source):
             feeds = self._feeds(_arrays(source), floats_are_raw)
         if index >= len(self.expect):
-            return InputSet(label, feeds)
+            return InputSet(label, feeds, group=group)
         answers = self.expect[index]
         with about("the expected outputs" if isinstance(answers, Mapping) else answers):
             return InputSet(label, feeds, self._expected(_arrays(answers)))

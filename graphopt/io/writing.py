@@ -79,9 +79,13 @@ class StagedModel:
             free = _weights_name(
                 self.target, self._spared | set(map(place, self.model.weight_files))
             )
-            self.weights = self.weights.rename(self.weights.with_name(free))
-            self.path.write_bytes(encode_apart(self.model, free)[0])
+            self.name_weights(free)
         return backup
+
+    def name_weights(self, name: str) -> None:
+        if self.weights is not None:
+            self.weights = self.weights.rename(self.weights.with_name(name))
+            self.path.write_bytes(encode_apart(self.model, name)[0])
 
     def _move_in(self) -> None:
         if self.weights is None:

@@ -8,7 +8,7 @@ from graphopt.errors import GraphoptError
 from graphopt.io import write_model
 from graphopt.ir.proto import ModelProto
 from graphopt.ir.to_proto import model_to_proto
-from graphopt.job.bundle import finished_trips
+from graphopt.job.bundle import Bundle, finished_trips
 from graphopt.job.destinations import Task, file_uses_of
 from graphopt.job.report import Report
 from graphopt.options import Options, StrPath, from_keywords
@@ -35,7 +35,8 @@ def optimize(model: Source, **options: Any) -> Result:
     """
     chosen, name = from_keywords(Options, options), name_of(model)
     file_uses_of([] if isinstance(model, ModelProto) else [Path(name)], chosen).require_no_clash()
-    with finished_trips([Task(model, None, is_in_memory=True)], chosen, quiet) as (trip,):
+    bundle = Bundle.of(Task(model, None, is_in_memory=True), chosen)
+    with finished_trips(bundle, chosen, quiet) as (trip,):
         report, staged = trip.report, trip.staged
         if report.objection:
             causes = filter(None, (name, report.objection, report.verification.reason))

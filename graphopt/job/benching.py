@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graphopt.data.given import given_sets
-from graphopt.errors import about, guarded, unknown_name
+from graphopt.errors import about, unknown_name
 from graphopt.job.custom_ops import using_custom_ops
 from graphopt.job.option_checks import as_meant
 from graphopt.job.verifying import subject_of
 from graphopt.options import Options
 from graphopt.pipeline.running import Progress
 from graphopt.runtimes import installed_runtime
-from graphopt.sources import diagnose
+from graphopt.sources import about_model
 from graphopt.targets import target_for
 from graphopt.tuning.bench import Facts, bench
 from graphopt.verification import Subject
@@ -25,13 +25,13 @@ def bench_files(
     model = subjects[0][1].model
     with about(paths[0]):
         _require_fitting_pins(subjects[0][1], options)
-        feeds = given_sets(model, options).first_feeds()
+        feeds = given_sets(model, options, paths[0]).first_feeds()
     with using_custom_ops(options.custom_ops):
         return bench(runtime, subjects, feeds, options.input_shapes, threads, seconds, progress)
 
 
 def _subject(path: Path) -> Subject:
-    with guarded(str(path), lambda: diagnose(path)):
+    with about_model(path):
         return subject_of(path)
 
 

@@ -25,6 +25,7 @@ class Task(NamedTuple):
     target: Path | None  # None if nothing is to be written
     spared: frozenset[Path] = frozenset()  # places that its weights file must not take
     is_in_memory: bool = False  # the caller takes the result as one message
+    weights_name: str | None = None  # for its weights file, where a client looks for one name
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ class FileUses:
         self._sources = sources
         self._reads: dict[Path, dict[Path, str]] = {}  # by place: who leads there, and as what
         self._writes: dict[Path, _Write] = {}
+        self._copies: set[Path] = set()
         self._folders: list[tuple[Path, str, str]] = []
         for source in sources:
             self.read(source, _MODEL)
@@ -41,6 +42,11 @@ class FileUses:
         if may_replace_source and place(target) == place(source):
             own.update(self._reads[place(source)])  # links to it, which lead to the result then
         self._write(_Write(target, f"the result of {source}", is_model=True), own)
+
+    def write_copy(self, target: Path) -> None:
+        """For a file of a folder, which takes the place of that of an earlier result."""
+        self._write(_Write(target, "the result", is_model=True), set())
+        self._copies.add(place(target))
 
     def write_report(self, path: Path) -> None:
         with about(path):
@@ -75,7 +81,11 @@ class FileUses:
         for where, write in self._writes.items():
             if where in folders:
                 raise GraphoptError(f"{write.path} can't be both {write.what} and a folder")
-            if os.path.isfile(write.path) and (owner := self._owner(write)):
+            if (
+                where not in self._copies
+                and os.path.isfile(write.path)
+                and (owner := self._owner(write))
+            ):
                 raise GraphoptError(f"{write.what} would overwrite {write.path}, which {owner}")
 
     def data_files(self) -> frozenset[Path]:

@@ -8,7 +8,7 @@ from graphopt.data.raw_inputs import raw_inputs
 from graphopt.errors import GraphoptError, unknown_name
 from graphopt.ir.graph import Model
 from graphopt.ir.proto import ValueInfoProto
-from graphopt.options import NARROW_BITS, Options, one_by_one
+from graphopt.options import NARROW_BITS, Options, one_by_one, split_judge_floor
 from graphopt.targets import target_for
 
 # How frameworks print a size that is open. As a name, it would tie all such sizes together.
@@ -17,7 +17,7 @@ _FOR_A_SEARCH = "--inputs, and --dtype int8, int4, or fp16 with --keep"
 _TYPES = ("fp32", *NARROW_BITS)
 
 
-def as_meant(options: Options) -> Options:
+def as_meant(options: Options, is_recorded: bool = False) -> Options:
     """Raises GraphoptError where going on would pass off a wrong result as the one asked for."""
     target_for(options)
     if options.expect and not options.verify:
@@ -27,10 +27,11 @@ def as_meant(options: Options) -> Options:
         raise GraphoptError(
             f"can't convert to the type {options.dtype!r}; the choices are {choices}"
         )
-    if options.keep is not None and options.dtype not in NARROW_BITS:
+    keep = split_judge_floor(options)[0].keep
+    if keep is not None and options.dtype not in NARROW_BITS:
         raise GraphoptError("--keep needs --dtype int8, int4 or fp16; all else keeps the answers")
     names_output = options.keep_output is not None and options.dtype is not None
-    if (options.keep is not None or names_output) and not options.inputs:
+    if (keep is not None or names_output) and not options.inputs and not is_recorded:
         raise GraphoptError("--keep needs --inputs, on which to measure the quality")
     if options.external_data not in (None, True, False):
         raise GraphoptError(f"external_data is True or False, not {options.external_data!r}")
@@ -62,7 +63,7 @@ def doubts(options: Options) -> Iterator[str]:
         ("--time-limit", options.time_limit),
         ("--keep-output", options.keep_output),
     ):
-        if given is not None and not options.has_floor:
+        if given is not None and not options.has_floor and options.judge is None:
             yield f"{flag} has no effect without {_FOR_A_SEARCH}"
     if options.state and not (options.inputs and options.dtype in NARROW_BITS):
         yield "--state has no effect without --inputs, and --dtype int8, int4 or fp16"

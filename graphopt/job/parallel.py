@@ -6,7 +6,7 @@ from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING
 
 from graphopt.errors import GraphoptError
-from graphopt.job.bundle import optimize_bundle
+from graphopt.job.bundle import Bundle, optimize_bundle
 from graphopt.job.destinations import Task
 from graphopt.job.report import Report
 from graphopt.options import Options
@@ -22,7 +22,7 @@ _MAX_JOBS = 60 if sys.platform == "win32" else sys.maxsize  # Windows waits on n
 
 def run_task(task: Task, options: Options, progress: Progress = quiet) -> Outcome:
     try:
-        return optimize_bundle([task], options, progress)[0]
+        return optimize_bundle(Bundle.of(task, options), options, progress)[0]
     except GraphoptError as error:
         return error
 

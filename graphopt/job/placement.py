@@ -10,16 +10,16 @@ from graphopt.io import StagedModel, stage_model
 from graphopt.io.exclusion import Watch
 from graphopt.io.places import place, places_behind
 from graphopt.ir.graph import Model
-from graphopt.ir.proto import ModelProto
 from graphopt.job.destinations import Task
 from graphopt.job.report import Report
 from graphopt.options import Options
+from graphopt.sources import path_of
 
 
 class Placement:
     def __init__(self, task: Task, options: Options) -> None:
         self.task, self.options = task, options
-        self.source = None if isinstance(task.source, ModelProto) else Path(task.source)
+        self.source = path_of(task.source)
         self.read_files = Watch(*([self.source] if self.source else []))
         target = task.target
         self._in_place = bool(self.source and target and place(self.source) == place(target))
@@ -47,6 +47,8 @@ class Placement:
         why = None
         if self.source is not None and place(target) in places_behind(self.source):
             why = "is no Paddle program" if staged.model.from_paddle else self._difference(report)
+        if self.task.weights_name is not None:
+            staged.name_weights(self.task.weights_name)
         report.output = str(target)
         if backup := staged.commit(self.read_files, keeps_old=why is not None):
             report.backup = str(backup)

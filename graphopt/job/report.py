@@ -60,6 +60,7 @@ class Report:
     edits: list[Edit] = field(default_factory=list, repr=False)
     speed: Speed | None = None
     backup: str | None = None  # the original, if a result that is not its equal has replaced it
+    share: float | None = None  # of the time of the application that it was recorded in
     objection: str | None = None  # why the result was not accepted
 
     @property
@@ -82,6 +83,7 @@ class Report:
             "source": self.source,
             "output": self.output,
             "backup": self.backup,
+            "share": self.share,
             "objection": self.objection,
             "before": {"nodes": self.before.nodes, **asdict(self.before)},
             "after": {"nodes": self.after.nodes, **asdict(self.after)},

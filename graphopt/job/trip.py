@@ -6,14 +6,12 @@ What only some options need is imported on use, to keep the start quick.
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
 
 from graphopt.data.given import given_sets
 from graphopt.data.raw_inputs import raw_inputs
@@ -41,6 +39,7 @@ from graphopt.verification import Verification
 if TYPE_CHECKING:
     from graphopt.job.narrowing import Narrowing
     from graphopt.precision.layer import Offer
+    from graphopt.precision.search import Search
     from graphopt.verification.verifier import Verifier
 
 
@@ -64,6 +63,7 @@ class Trip:
     """The drafts stay on disk for as long as `files` is open."""
 
     staged: StagedModel  # the best result so far
+    search: Search | None = None
 
     def __init__(
         self, task: Task, options: Options, progress: Progress, worker: Worker, files: ExitStack
@@ -77,7 +77,7 @@ class Trip:
         self.placement.read_files.add(original.weight_files)
         self._rehearse()
         require_fitting_state(options, original)
-        self.sets = given_sets(original, options)
+        self.sets = given_sets(original, options, self.placement.source)
         before = Census.of(original, stored_size(self.source, original))
         path = None if self.placement.source is None else str(self.placement.source)
         self.report = Report(path, None, before, before, Verification("skipped"))
@@ -90,20 +90,31 @@ class Trip:
         self.float_options = self.narrowing.float_options if self.narrowing else options
         self.referee, self._dumps = self._referee(), count(1)
 
-    def run(self) -> None:
-        """Leaves the result in `staged`, and tells of it in `report`."""
+    def start(self, processes: ExitStack) -> None:
+        """Makes and verifies the float result, and prepares a `search` if it is to be narrowed."""
+        self.verifier = processes.enter_context(self._verifier()) if self.options.verify else None
+        self._accept(*self._verified(Plan()))
+        report, dtype = self.report, self.options.dtype or ""
+        if self.narrowing is None or objection(self.options, report.verification):
+            return
+        if has_dtype(self.staged.model, dtype):
+            did = "quantized this model" if dtype in QUANTIZED_BITS else "made this model float16"
+            report.notes.append(f"graphopt has {did} before, so it stays as it is")
+            return
+        # Beside the float file, since a runtime reads a candidate's weights from one folder.
+        folder = Path(tempfile.mkdtemp(dir=self.staged.path.parent))
+        self.search = self.narrowing.start(
+            self.staged, report.verification, folder, lambda forms: self.build(Plan(forms)).model
+        )
+
+    def finish(self, choices: Iterable[Sequence[Offer]] | None = None) -> None:
+        """Leaves the result in `staged`, and tells of it in `report`. A judge brings `choices`."""
         report = self.report
-        with ExitStack() as processes:
-            self.verifier = (
-                processes.enter_context(self._verifier()) if self.options.verify else None
-            )
-            self._accept(*self._verified(Plan()))
-            if self.narrowing is not None and not objection(self.options, report.verification):
-                with np.errstate(all="ignore"):  # masks and dead channels are dealt with
-                    self._narrow(self.narrowing)
-            if self.verifier and report.verification.status == "verified" and report.edits:
-                self.progress("time")
-                report.speed = self.verifier.speed()
+        if self.search is not None:
+            self._narrow(self.search, self.search.choices() if choices is None else choices)
+        if self.verifier and report.verification.status == "verified" and report.edits:
+            self.progress("time")
+            report.speed = self.verifier.speed()
         report.after = Census.of(self.staged.model, self.staged.size)
         report.objection = report.objection or objection(self.options, report.verification)
 
@@ -160,20 +171,11 @@ class Trip:
         self.report.edits += map(detached, candidate.log.edits)
         self.report.add(candidate.remarks)
 
-    def _narrow(self, narrowing: Narrowing) -> None:
+    def _narrow(self, search: Search, choices: Iterable[Sequence[Offer]]) -> None:
         from graphopt.precision.reporting import failure_of, remarks_on
 
-        report, dtype = self.report, self.options.dtype or ""
-        if has_dtype(self.staged.model, dtype):
-            did = "quantized this model" if dtype in QUANTIZED_BITS else "made this model float16"
-            report.notes.append(f"graphopt has {did} before, so it stays as it is")
-            return
-        # Beside the float file, since a runtime reads a candidate's weights from one folder.
-        folder = Path(tempfile.mkdtemp(dir=self.staged.path.parent))
-        search = narrowing.start(
-            self.staged, report.verification, folder, lambda forms: self.build(Plan(forms)).model
-        )
-        for forms in search.choices():
+        report = self.report
+        for forms in choices:
             candidate, staged, verdict = self._verified(Plan(forms))
             if verdict.status == "failed" or search.holds(staged.path, staged.model):
                 self._accept(candidate, staged, verdict)

@@ -12,7 +12,7 @@ from graphopt.job.custom_ops import using_custom_ops
 from graphopt.options import NARROW_BITS, Feeds, Options, StrPath
 from graphopt.pipeline.running import Progress, plain_conversion, quiet
 from graphopt.precision.half.widening import has_halves
-from graphopt.sources import Source, as_deployed, read_model, stored_size
+from graphopt.sources import Source, as_deployed, path_of, read_model, stored_size
 from graphopt.targets import target_for
 from graphopt.verification import Policy, Subject, Verification
 
@@ -57,7 +57,9 @@ def verifier_for(
     policy = replace(
         policy, timeout=seconds if options.verify_timeout is None else options.verify_timeout
     )
-    return Verifier(original, policy, sets or given_sets(original.model, options), progress)
+    return Verifier(
+        original, policy, sets or given_sets(original.model, options, path_of(source)), progress
+    )
 
 
 def policy_for(options: Options, interior: bool = True, is_widened: bool = False) -> Policy:
@@ -88,7 +90,7 @@ def objection(options: Options, verdict: Verification) -> str | None:
         return None
     if options.expect:
         return "--expect could not be checked"
-    if options.dtype in NARROW_BITS and not options.has_floor:
+    if options.dtype in NARROW_BITS and not options.has_floor and options.judge is None:
         return f"narrower numbers ({options.dtype}) could not be checked"
     return "the result is unverified" if options.require_verified else None
 

@@ -30,15 +30,23 @@ def holds_parameters(path: Path) -> bool:
     )
 
 
+def has_paddle_program(folder: Path) -> bool:
+    return bool(_programs_in(folder))
+
+
+def _programs_in(folder: Path) -> list[Path]:
+    files = sorted(file for file in folder.iterdir() if file.is_file())
+    # macOS leaves a `._name` beside each file of an archive.
+    found = [file for file in files if is_program(file) and not file.name.startswith("._")]
+    return found or [file for file in files if file.name in _PROGRAM_NAMES]
+
+
 def program_file(path: Path) -> Path:
     if holds_parameters(path) and not path.is_dir():
         raise GraphoptError("this holds parameters alone; give the .pdmodel or .json program")
     if not path.is_dir():
         return path
-    files = sorted(file for file in path.iterdir() if file.is_file())
-    # macOS leaves a `._name` beside each file of an archive.
-    found = [file for file in files if is_program(file) and not file.name.startswith("._")]
-    found = found or [file for file in files if file.name in _PROGRAM_NAMES]
+    found = _programs_in(path)
     if not found:
         raise GraphoptError("the folder has no Paddle program (__model__, .pdmodel or .json)")
     if len(found) > 1:

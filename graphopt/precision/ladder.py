@@ -17,6 +17,7 @@ class Ladder:
     """At height 0 each layer has its cheapest form, and at the top each is as it was."""
 
     def __init__(self, layers: Sequence[Sequence[Rung]], fixed_cost: float) -> None:
+        self.fixed_cost = fixed_cost  # of all that is no layer
         self.layers = [_worthwhile(rungs) for rungs in layers]
         steps = sorted(_steps(self.layers), key=lambda step: -step[0])
         self.widened = [index for _, index, _, _ in steps]

@@ -22,7 +22,7 @@ def remarks_on(search: Search) -> Remarks:
     goal, dtype, remarks = search.goal, search.request.dtype, Remarks()
     if goal is None and dtype == "fp16":
         return remarks  # verification has measured it
-    chosen = search.ladder.offers(search.height)
+    chosen = search.offers if search.is_judged else search.ladder.offers(search.height)
     parts = search.layers, search.studies, search.ladder.layers, chosen, search.offers
     layers = [
         {"name": layer.name, "operator": layer.operator, "form": offer.label}
@@ -86,10 +86,10 @@ def _measured(goal: Goal, is_narrowed: bool) -> dict[str, Any]:
 
 
 def _doubts(search: Search) -> Iterator[str]:
-    goal = search.goal
-    if goal is None:
+    goal = None if search.is_judged else search.goal
+    if goal is None and not search.is_judged:
         yield "quality was not measured on real data; --inputs gives it some"
-    elif (count := len(goal.reference.all)) < goal.sets_needed:
+    elif goal is not None and (count := len(goal.reference.all)) < goal.sets_needed:
         yield (
             f"too few inputs ({count}) to tell for sure that the floor holds on others; "
             f"{goal.sets_needed} would do"

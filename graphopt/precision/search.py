@@ -84,6 +84,7 @@ class Search:
         for done, layer in enumerate(self.layers, 1):
             request.progress(f"study layers: {done} of {len(self.layers)}")
             self.studies.append(layer.study(self.calibration))
+        self.is_judged = False  # by the application, so that the floors are only a guide
         self.setbacks: dict[Setback, str] = {}
         self._floors = len(self.goal.floors) if self.goal else 1
         self._choices = self._priced()
@@ -109,10 +110,23 @@ class Search:
     def holds(self, file: Path, model: Model) -> bool:
         """Whether a written result keeps the floors, as deployed and on all sets."""
         try:
-            return self.goal is None or self.goal.holds(file, model)
+            return self.goal is None or self.goal.holds(file, model) or self.is_judged
         except RunFailed as failure:
             self.keep_kernels(Setback.FAULT, str(failure))
             return False
+
+    def submit_to_judge(self) -> None:
+        """Weighs the layers by the floors, and leaves out forms that are slower here."""
+        self.is_judged = True
+        if self.goal is None or not self.ladder.top:
+            return
+        try:
+            self.balance()
+            self.offers = self.offers_at(first_height(self.ladder))
+            if not _keep_kernels(self.offers) and self._is_slower():
+                self.keep_kernels(Setback.SLOWER)
+        except RunFailed as failure:
+            self.keep_kernels(Setback.FAULT, str(failure))
 
     def apply(self, rewriter: Rewriter, offers: Sequence[Offer], kept_wide: frozenset[str]) -> None:
         self.kinds.apply(rewriter, offers, replace(self.calibration, kept_wide=kept_wide))
@@ -133,7 +147,8 @@ class Search:
             self._choices = [{o: each[o] for o in each if o.keeps_kernel} for each in self._choices]
             self._tried = {o: found for o, found in self._tried.items() if _keep_kernels(o)}
             self._weigh(self._importance)
-            self._climb()
+            if not self.is_judged:
+                self._climb()
 
     def _sets_for(self, work: float, limits: tuple[int, int]) -> int:
         return int(np.clip(work / (self._wholes[-1] + _LEAST_WORK), *limits))

@@ -66,9 +66,8 @@ def test_a_judge_with_a_path_can_open_the_original_beside_it(here):
         ("no-such-judge", "words", "can't start"),
         ("judge 'open", "words", "no closing quotation"),
         (" ", "words", "empty"),
-        ("judge", "cosine", "words:F or score:F"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_a_judge_of_no_use(here, command, measure, cause):
     with pytest.raises(GraphoptError, match=cause):

@@ -13,7 +13,7 @@ import pytest
 
 from graphopt import GraphoptError
 from graphopt.io import write_model, writing
-from graphopt.job.bundle import optimize_bundle
+from graphopt.job.bundle import Bundle, optimize_bundle
 from graphopt.job.destinations import Task
 from graphopt.options import Options
 from graphopt.sources import read_model
@@ -114,7 +114,8 @@ def before_move(monkeypatch, number, action):
 
 def optimize(source, target, **keywords):
     """Only a verified result takes the place of its original's weights."""
-    return optimize_bundle([Task(source, target)], Options(verify=source == target), **keywords)[0]
+    options = Options(verify=source == target)
+    return optimize_bundle(Bundle.of(Task(source, target), options), options, **keywords)[0]
 
 
 def names(folder):

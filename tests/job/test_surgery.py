@@ -8,8 +8,8 @@ import pytest
 
 import graphopt
 from graphopt import GraphoptError
-from graphopt.job.bundle import optimize_bundle
 from graphopt.job.destinations import Destinations, Task
+from graphopt.job.parallel import run_task
 from graphopt.job.verifying import subject_of, verifier_for
 from graphopt.options import Options
 from tests.harness import ops, optimized, parse, sketch
@@ -92,14 +92,12 @@ def test_weights_move_out_and_in(tmp_path):
     dense.ClearField("raw_data")
     onnx.save(model, path)
     for apart in (True, False):
-        optimize_bundle([Task(path, path)], Options(external_data=apart, verify=False))
+        run_task(Task(path, path), Options(external_data=apart, verify=False))
         assert (path.stat().st_size < 4096) == apart
     graphopt.optimize(path, external_data=True, verify=False).save(tmp_path / "saved.onnx")
     assert (tmp_path / "saved.onnx.data").stat().st_size == 64 * 64 * 4
-    with pytest.raises(GraphoptError, match="text format"):
-        optimize_bundle(
-            [Task(path, tmp_path / "net.onnxtxt")], Options(external_data=True, verify=False)
-        )
+    as_text = Task(path, tmp_path / "net.onnxtxt")
+    assert "text format" in str(run_task(as_text, Options(external_data=True, verify=False)))
 
 
 def test_custom_operators_run_only_when_their_library_is_named():

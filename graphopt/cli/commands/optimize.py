@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from graphopt.cli import flags, pins, settings
 from graphopt.cli.pass_diff import print_pass_diff
-from graphopt.cli.summary import print_summary
+from graphopt.cli.summary import print_overview, print_summary
 from graphopt.cli.terminal import BAD_INPUT, FINDING, ProgressBar, print_error, print_warning
 from graphopt.errors import GraphoptError
 from graphopt.job.destinations import Destinations, Task
@@ -30,7 +30,7 @@ _speed, _surgery = flags.in_panel("Speed and quality"), flags.in_panel("Inputs a
 _verifying, _training = flags.in_panel("Verification"), flags.in_panel("Training")
 _KEEP = (
     "A floor of quality: cosine, correlation, r2, top1, ctc, characters, overlap, labels, rows, "
-    "the ceiling kl, or FILE.py:FUNCTION."
+    "the ceiling kl, or FILE.py:FUNCTION. With --judge: words or score."
 )
 
 
@@ -39,12 +39,10 @@ class Choice(StrEnum):
     NO = "no"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(optimize)
-
-
 def optimize(
-    models: Annotated[list[Path], Argument(help="ONNX files or Paddle programs.")],
+    models: Annotated[
+        list[Path], Argument(help="ONNX files, Paddle programs, or one folder or recording.")
+    ],
     output: flags.Output = None,
     target: Annotated[str | None, Option(help="onnxruntime[:VERSION], openvino or opencv.")] = None,
     dtype: Annotated[str | None, Option(metavar="int8", help="int8, int4, fp16 or fp32.")] = None,
@@ -65,6 +63,7 @@ def optimize(
     keep: Annotated[Texts, _speed(_KEEP, "[Y=]top1:0.98")] = None,
     keep_output: Annotated[Texts, _speed("The output of a single --keep.", "NAME")] = None,
     state: Annotated[Texts, _speed("Feed an output back as an input.", "OUT=IN")] = None,
+    judge: Annotated[str | None, _speed("Let this command's output decide.", "COMMAND")] = None,
     time_limit: Annotated[float | None, _speed("Seconds to search.", "SECONDS", min=0)] = None,
     opset: Annotated[int | None, _speed("Convert to this opset.", "N")] = None,
     trust_dim_names: Annotated[bool, _speed("Take sizes of one name as equal.")] = False,
@@ -100,7 +99,7 @@ def optimize(
         bool, _scripts("Exit 1 if a model changed.", None, "--fail-on-change")
     ] = False,
     trust_settings: Annotated[
-        bool, _scripts("Run a measure that settings name.", None, "--trust-settings")
+        bool, _scripts("Run code that settings name.", None, "--trust-settings")
     ] = False,
     as_step: Annotated[bool, _training("Write one training step.", None, "--as-step")] = False,
     distributed: Annotated[Texts, _training("Mark a lookup table.", "NAME")] = None,
@@ -131,6 +130,7 @@ def optimize(
         keep=list(keep) if keep else None,
         keep_output=keep_output[0] if keep_output else None,
         state=pins.parse_state(state or ()),
+        judge=judge,
         time_limit=time_limit,
         input_layouts=pins.parse_layouts(input_layout or (), "--input-layout"),
         output_layouts=pins.parse_layouts(output_layout or (), "--output-layout"),
@@ -144,30 +144,56 @@ def optimize(
         diff=diff or diff_full,
         dump_passes=dump_passes,
     )
-    if not selected_passes(as_meant(options)):
+    is_folder = any(map(_is_folder, models))
+    if not selected_passes(as_meant(options, is_folder)):
         print_warning("--passes and --skip leave no pass to run")
     where = Destinations(
         output=output, folder=out_dir, in_place=in_place, dry_run=dry_run, report=report
     )
-    tasks = where.plan(models, options, settings.files())
+    if is_folder:
+        coming, is_list = _of_folder(models, where, options), True
+    else:
+        tasks = where.plan(models, options, settings.files())
+        coming, is_list = _outcomes(tasks, options, jobs), len(tasks) > 1
     for warning in where.warnings:
         print_warning(warning)
     code, reports = 0, []
-    with closing(_outcomes(tasks, options, jobs)) as outcomes:
+    with closing(coming) as outcomes:
         for outcome in outcomes:
             if isinstance(outcome, GraphoptError):
                 print_error(str(outcome))
                 code = BAD_INPUT
                 continue
-            reports.append(outcome.to_json())
+            reports.append(outcome)
             if options.diff:
                 print_pass_diff(outcome.edits, diff_full)
             print_summary(outcome)
             if outcome.objection or (fail_on_change and outcome.edits):
                 code = code or FINDING
+    print_overview(reports, is_folder)
     if report is not None and reports:
-        write_reports(Path(report), reports, as_list=len(tasks) > 1)
+        write_reports(Path(report), [each.to_json() for each in reports], as_list=is_list)
     raise typer.Exit(code)
+
+
+def _is_folder(path: Path) -> bool:
+    if not path.is_dir():
+        return False
+    from graphopt.job.folders import is_bundle
+
+    return is_bundle(path)
+
+
+def _of_folder(
+    sources: Sequence[Path], where: Destinations, options: Options
+) -> Generator[Outcome, None, None]:
+    from graphopt.job.folders import optimize_folder
+
+    if len(sources) > 1:
+        raise GraphoptError("give a folder of models or a recording alone, without other models")
+    with ProgressBar(1).working_on(sources[0].name) as bar:
+        reports = optimize_folder(sources[0], where, options, settings.files(), bar)
+    yield from reports
 
 
 def _outcomes(tasks: Sequence[Task], options: Options, jobs: int) -> Generator[Outcome, None, None]:

@@ -3,14 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument
 
 from graphopt.cli.terminal import console, duration, print_warning, styled
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(record)
 
 
 def record(

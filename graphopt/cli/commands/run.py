@@ -3,14 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument
 
 from graphopt.cli.terminal import print_warning
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(run)
 
 
 def run(

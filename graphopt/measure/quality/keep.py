@@ -50,7 +50,7 @@ def parse_keep(given: Any) -> Keep:
         given = text.rsplit(":", 1)
     if not isinstance(given, list | tuple) or len(given) != 2:
         raise GraphoptError(f"--keep takes {_FORMS}, not {given!r}")
-    what, floor = given[0], _number(given[1])
+    what, floor = given[0], floor_number(given[1])
     if callable(what):
         return Keep(_own(getattr(what, "__name__", "function"), what), floor, output)
     if ":" in str(what):
@@ -67,7 +67,7 @@ def parse_keep(given: Any) -> Keep:
     return Keep(MEASURES[what], floor, output)
 
 
-def _number(given: Any) -> float:
+def floor_number(given: Any) -> float:
     try:
         floor = float(given)
     except (TypeError, ValueError):
