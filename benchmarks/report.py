@@ -136,6 +136,17 @@ def _int8(results):
     return _table(head, lines)
 
 
+def _applications(results):
+    rows = results["applications"]
+    modes = dict.fromkeys(mode for row in rows.values() for mode in row["modes"])
+
+    def cell(figures):
+        return f"{_times(figures['speedup'])} at {figures['quality']:.1%}"
+
+    lines = [[f"`{mode}`", *(cell(row["modes"][mode]) for row in rows.values())] for mode in modes]
+    return _table(["`optimize --target onnxruntime`", *rows], lines)
+
+
 def _point(result):
     return result.get("fault") or f"{_times(result['speedup'])} at {result['quality']:.4f}"
 
@@ -173,7 +184,11 @@ def _models(results):
 
 def _runs(results):
     names = defaultdict(list)
-    for kind, title in (("exact", "Optimizers"), ("quantized", "Quantizers")):
+    for kind, title in (
+        ("exact", "Optimizers"),
+        ("quantized", "Quantizers"),
+        ("applications", "Applications"),
+    ):
         for name, row in results[kind].items():
             names[title, row["commit"]].append(name)
     lines = [[title, commit, ", ".join(each)] for (title, commit), each in names.items()]
@@ -221,6 +236,7 @@ def _table(head, lines):
 
 _SECTIONS = {
     "headline": _headline,
+    "applications": _applications,
     "onnxruntime": lambda results: _speedups("onnxruntime", results),
     "openvino": lambda results: _speedups("openvino", results),
     "int8": _int8,

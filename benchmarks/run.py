@@ -12,6 +12,7 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
+import applications
 import charts
 import exact
 import quantized
@@ -26,7 +27,9 @@ BENCHMARKS = {
     "exact": (exact, BESIDE_PEERS),
     "quantized": (quantized, quantized.TASKS),
     "rules": (rules, rules.MODELS),
+    "applications": (applications, applications.NAMES),
 }
+SUBJECTS = MODELS | {name: name for name in applications.NAMES}
 PAGES = ("README.md", "docs/benchmarks.md", "docs/passes/save-work.md")
 _PACKAGES = ("graphopt", "onnxruntime", "openvino", "onnx", "onnxsim", "onnxslim", "onnxscript")
 
@@ -72,7 +75,7 @@ def measure(jobs, results):
         print(f"[{number}/{len(jobs)}] {name}, {kind}", flush=True)
         start = time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
-            row = BENCHMARKS[kind][0].measure(MODELS[name], Path(folder))
+            row = BENCHMARKS[kind][0].measure(SUBJECTS[name], Path(folder))
         results[kind] = dict(sorted({**results[kind], name: row | {"commit": commit}}.items()))
         store(results)
         print(f"  {time.monotonic() - start:.0f} s in all", flush=True)
@@ -90,7 +93,7 @@ def results_to_extend(keeps_stored):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS, metavar="MODEL")
+    parser.add_argument("--only", nargs="+", choices=SUBJECTS, default=SUBJECTS, metavar="MODEL")
     parser.add_argument("--kinds", nargs="+", choices=BENCHMARKS, default=BENCHMARKS)
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--anew", action="store_true", help=f"discard {RESULTS.name} first")
@@ -108,7 +111,7 @@ def main():
             if name in arguments.only and not (arguments.resume and name in results[kind])
         ]
         for kind, name in jobs:
-            BENCHMARKS[kind][0].prepare(MODELS[name])
+            BENCHMARKS[kind][0].prepare(SUBJECTS[name])
         if arguments.prepare:
             return
         measure(jobs, results)

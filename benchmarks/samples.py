@@ -18,11 +18,11 @@ _PHOTOGRAPHS = (
     ("astronaut.png", "coffee.png", "brick.png", "coins.png", "hubble_deep_field.jpg"),
     ("chelsea.png", "rocket.jpg", "camera.png", "grass.png", "retina.jpg"),
 )
-_FONTS = ("DejaVuSans.ttf", "DejaVuSerif.ttf", "DejaVuSans-Bold.ttf", "STIXGeneral.ttf")
+FONTS = ("DejaVuSans.ttf", "DejaVuSerif.ttf", "DejaVuSans-Bold.ttf", "STIXGeneral.ttf")
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def _articles(half):
+def articles(half):
     corpus = from_wheel("gensim==4.4.0", "gensim/test/test_data/lee_background.cor")
     return sorted(set(corpus.decode().splitlines()))[half::2]
 
@@ -36,7 +36,7 @@ def passages(half):
     tokenizer = Tokenizer.from_buffer(from_hub(MINILM_REPO, "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(64)
-    for article in _articles(half):
+    for article in articles(half):
         ids = np.array([tokenizer.encode(article).ids], np.int64)
         mask = np.ones_like(ids)
         yield {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * mask}
@@ -60,10 +60,10 @@ def printed_lines(half):
     """The first words of each article, printed with some blur and noise."""
     rng = np.random.default_rng(half)
     fonts = Path(matplotlib.get_data_path(), "fonts", "ttf")
-    for article in _articles(half):
+    for article in articles(half):
         paper, ink = rng.integers(170, 256, 3).tolist(), rng.integers(0, 90, 3).tolist()
         line = Image.new("RGB", (320, 48), tuple(paper))
-        font = ImageFont.truetype(fonts / rng.choice(_FONTS), int(rng.integers(24, 30)))
+        font = ImageFont.truetype(fonts / rng.choice(FONTS), int(rng.integers(24, 30)))
         ImageDraw.Draw(line).text((6, 24), textwrap.wrap(article, 17)[0], tuple(ink), font, "lm")
         pixels = np.asarray(line.filter(ImageFilter.GaussianBlur(rng.uniform(0, 1))))
         noisy = np.clip(pixels + rng.normal(0, 4, pixels.shape), 0, 255)

@@ -13,6 +13,7 @@ from graphopt.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PYTHON = shlex.quote(sys.executable)
 EXAMPLE = re.compile(r"^```(console|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -31,6 +32,7 @@ def test_examples(page, command, tmp_path):
             program, *arguments = shlex.split(line, comments=True)
             assert program == "graphopt"
             arguments = [sys.executable if each == "python" else each for each in arguments]
+            arguments = [each.replace("python ", f"{PYTHON} ", 1) for each in arguments]
             command(*arguments, expect=int(line.partition("# exits ")[2] or 0))
 
 

@@ -132,6 +132,7 @@ def _collect(scratch: Path, data: Path, seconds: float, warnings: list[str]) -> 
                 "source": source,
                 "copy": copy and copy.relative_to(scratch).as_posix(),
                 "digest": kept.name,
+                "onnxruntime": notes.read(str(kept), "version"),
                 "calls": calls,
                 "seconds": spent,
                 "share": spent / whole,

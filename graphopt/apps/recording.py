@@ -19,6 +19,7 @@ class RecordedModel:
     source: Path | None  # from where the application loaded it; None if it gave bytes
     path: Path  # the file to optimize
     digest: str
+    versions: list[str]  # of the onnxruntime that ran it
     calls: int
     seconds: float
     share: float  # of the application's time
@@ -81,6 +82,7 @@ def _model(folder: Path, entry: Any, checksums: dict[Path, int]) -> RecordedMode
         source=source,
         path=source if source and entry["copy"] is None else inside(folder, entry["copy"]),
         digest=typed(entry["digest"], str),
+        versions=[typed(each, str) for each in typed(entry["onnxruntime"], list)],
         calls=typed(entry["calls"], int),
         seconds=typed(entry["seconds"], float),
         share=typed(entry["share"], float),

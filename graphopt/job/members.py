@@ -12,6 +12,7 @@ from graphopt.errors import GraphoptError, unknown_name
 from graphopt.ir.graph import Model
 from graphopt.options import NARROW_BITS, Options, split_judge_floor, split_output
 from graphopt.sources import read_model
+from graphopt.targets import ONNXRUNTIME, onnxruntime_of
 
 _WORTH_NARROWING = 0.03  # of the time of all models; a search takes minutes, and loses quality
 
@@ -59,6 +60,12 @@ def recorded_parts(recording: Recording, options: Options) -> list[Part]:
     for model in recording.models:
         has_streams = any(len(run) > 1 for run in model.runs) and options.dtype in NARROW_BITS
         own = replace(options, inputs=_calls(model), state=model.state if has_streams else {})
+        if str(options.target).lower() == ONNXRUNTIME.name and model.versions:
+            # The application has an environment of its own, whose version may not be ours.
+            oldest = min(
+                map(onnxruntime_of, model.versions), key=lambda each: _numbers(each.version)
+            )
+            own = replace(own, target=f"{oldest.name}:{oldest.version}")
         parts.append(part := Part(Path(model.name), model.path, own, model.share))
         if not model.runs:
             _leave_unmeasured(part, "none of its calls could be kept")
@@ -68,6 +75,10 @@ def recorded_parts(recording: Recording, options: Options) -> list[Part]:
                 part.notes.append("it takes too little of the time to be narrowed or tuned")
     _share_out(parts, [read_model(part.path) for part in parts], options)
     return parts
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
 
 
 def _calls(model: RecordedModel) -> list[Path]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 from graphopt.io import folders
@@ -154,6 +155,17 @@ def test_an_application_is_recorded_judged_and_run(command, app):
     assert sorted(contents("fast")) == ["heavy.onnx", "light.onnx", "replacements.json"]
     assert "would overwrite" in command("optimize", "seen", "-o", "in", expect=2).err
     assert "must stay" in command("optimize", "seen", "--rename", "x=z", expect=2).err
+
+
+def test_the_target_is_the_version_that_the_application_runs(command, app):
+    command("record", "seen", "--", *app, 0)
+    index = json.loads(Path("seen/recording.json").read_text())
+    assert [model["onnxruntime"] for model in index["models"]] == [[ort.__version__]] * 2
+    index["models"][0]["onnxruntime"].append("1.16.3")
+    Path("seen/recording.json").write_text(json.dumps(index))
+    command("optimize", "seen", "-o", "fast", "--target", "onnxruntime", "--no-verify")
+    versions = [onnx.load(f"fast/{name}.onnx").ir_version for name in ("heavy", "light")]
+    assert versions[0] < versions[1]
 
 
 def test_the_judge_outranks_the_floors_on_outputs(command, app):

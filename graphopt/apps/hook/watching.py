@@ -6,6 +6,7 @@ import atexit
 import json
 import os
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -108,6 +109,7 @@ def _register(session: Any, notes_folder: str) -> str:
     folder = os.path.join(notes_folder, identity.digest)
     os.makedirs(folder, exist_ok=True)
     notes.leave(folder, "source", json.dumps(path))
+    notes.leave(folder, "version", getattr(sys.modules["onnxruntime"], "__version__", ""))
     if not os.path.exists(os.path.join(folder, COPY)) and _may_vanish(path, identity):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             _copy(session, identity, os.path.join(scratch, COPY))
