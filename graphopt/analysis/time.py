@@ -1,8 +1,9 @@
 """The one estimate of how long a node runs: from shapes, types and the target's speeds."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import takewhile, zip_longest
+from typing import NamedTuple
 
 from graphopt.analysis import resizes
 from graphopt.analysis.channel_blocks import has_few_channels, runs_in_blocks
@@ -10,23 +11,52 @@ from graphopt.analysis.sizes import Assumed, elements, typical_shape
 from graphopt.analysis.work import Sizes, multiply_adds
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
-from graphopt.ir.graph import Node, Value
+from graphopt.ir.graph import Graph, Node, Value
 from graphopt.targets.speeds import Speeds
+
+
+class Visits(NamedTuple):
+    """What real inputs showed of a subgraph."""
+
+    runs: float  # for each run of the model
+    sizes: Assumed
 
 
 class Estimate:
     """All times are in nanoseconds."""
 
-    def __init__(self, speeds: Speeds, assumed: Assumed) -> None:
-        self.speeds, self.assumed = speeds, assumed
+    def __init__(
+        self, speeds: Speeds, assumed: Assumed, visits: Mapping[Graph, Visits] | None = None
+    ) -> None:
+        self.speeds, self.assumed, self.visits = speeds, assumed, visits or {}
+
+    def runs(self, graph: Graph) -> float:
+        """For each run of the model. A subgraph that was not watched runs as its parent does."""
+        if graph in self.visits:
+            return self.visits[graph].runs
+        return 1 if graph.parent is None else self.runs(graph.parent)
+
+    def inside(self, graph: Graph) -> "Estimate":
+        """For one run of this subgraph, at the sizes that it was seen with."""
+        if graph not in self.visits:
+            return self
+        return Estimate(self.speeds, {**self.assumed, **self.visits[graph].sizes}, self.visits)
+
+    def overall(self, node: Node) -> float:
+        """For each run of the model, wherever the node lies."""
+        return self.runs(node.graph) * self.inside(node.graph).of(node)
 
     def of_all(self, nodes: Iterable[Node]) -> float:
         return sum(map(self.of, nodes))
 
     def of(self, node: Node) -> float:
-        """A node with subgraphs takes as long as the slowest one does, once."""
+        """A node with subgraphs takes as long as the slowest one does, unless it was watched."""
         if node.op == "Constant" or not node.outputs:
             return 0
+        if any(graph in self.visits for graph in node.subgraphs):
+            watched = (graph for graph in node.subgraphs if graph in self.visits)
+            inner = sum(self.overall(each) for graph in watched for each in graph.nodes)
+            return self.speeds.node + inner / (self.runs(node.graph) or 1)
         if node.subgraphs:
             return self.speeds.node + max(self.of_all(graph.nodes) for graph in node.subgraphs)
         if facts.has(node, Trait.VIEW) or node.op in facts.NO_NEED_BUFFER or node.suspect:

@@ -15,7 +15,7 @@ import numpy as np
 
 from graphopt.io.packing import Packed
 from graphopt.ir import dtypes
-from graphopt.ir.graph import Value
+from graphopt.ir.graph import Graph, Value
 from graphopt.ir.proto import GraphProto, ModelProto, NodeProto
 from graphopt.ir.tensor import Array
 from graphopt.measure.protos import add_node, import_standard_operators, opset_of
@@ -35,8 +35,9 @@ class Place(NamedTuple):
     scope: Scope = ()
 
     @staticmethod
-    def of(value: Value) -> "Place":
-        scope, graph = list[tuple[str, str]](), value.graph
+    def of(value: Value, reader: Graph | None = None) -> "Place":
+        """With a `reader`, the value counts only when that subgraph runs."""
+        scope, graph = list[tuple[str, str]](), reader or value.graph
         while (owner := graph.owner) is not None:
             attribute = next((name for name, each in owner.attrs.items() if each is graph), "")
             scope.insert(0, (owner.output.name, attribute))

@@ -6,11 +6,13 @@ from enum import Enum
 from graphopt.precision.methods.smoothing import PLAIN, Preparation
 
 BLOCK = 32
+# By bits, the error that a form may have for any one raw input that was never measured.
+MOST_UNMEASURED_ERROR = {8: 0.05, 4: 0.25}
 
 
 class Scheme(Enum):
     STATIC = "static int8"
-    DYNAMIC = "dynamic int8"
+    DYNAMIC = "dynamic int8"  # one range for the whole input, so only for a single row
     BY_TOKEN = "int8 by token"
     BLOCKS_4 = "4-bit blocks"
     BLOCKS_8 = "8-bit blocks"

@@ -1,11 +1,12 @@
 """Asks a target what it runs a form with. `spellings` writes each answer."""
 
+from dataclasses import replace
 from enum import Enum
 
 from graphopt.ir import forms
 from graphopt.ir.graph import Node
 from graphopt.ir.target import Target
-from graphopt.precision.forms import BLOCK, INTEGER, Scheme
+from graphopt.precision.forms import BLOCK, INTEGER, ProductForm, Scheme
 from graphopt.precision.methods.rounding import EIGHT_BITS, UNSATURATED, UNSATURATED_PAIRS, Grid
 
 INTEGER_OPSET, SCALES_BY_AXIS_OPSET, INT4_OPSET = 11, 13, 21
@@ -39,6 +40,14 @@ def product_kernel(scheme: Scheme, target: Target, opset: int) -> Kernel | None:
         return Kernel.BLOCKS if is_known else None
     has_int4 = opset >= INT4_OPSET and target.takes(["DequantizeLinear", forms.FOUR_BITS], opset)
     return Kernel.DEQUANTIZE if scheme is Scheme.BLOCKS_4 and has_int4 else None
+
+
+def for_input(form: ProductForm, kernel: Kernel | None) -> ProductForm:
+    """What is left to do in each run. Weights that are widened once take their gains back then."""
+    preparation = form.preparation
+    if kernel is not Kernel.CAST or preparation.block:
+        return form
+    return replace(form, preparation=replace(preparation, gains=None))
 
 
 def table_kernel(scheme: Scheme, target: Target, opset: int, is_tied: bool) -> Kernel | None:

@@ -51,6 +51,7 @@ class Offer:
 class Study(NamedTuple):
     offers: list[Offer]  # the first leaves the layer as it is
     sites: list[NoiseSite]
+    risk: str = ""  # for the user: why forms are left out that real inputs might allow
 
 
 class Layer(ABC):

@@ -20,6 +20,7 @@ _BECAUSE = {
 
 def remarks_on(search: Search) -> Remarks:
     goal, dtype, remarks = search.goal, search.request.dtype, Remarks()
+    remarks.warnings += _risks(search)
     if goal is None and dtype == "fp16":
         return remarks  # verification has measured it
     chosen = search.offers if search.is_judged else search.ladder.offers(search.height)
@@ -85,6 +86,16 @@ def _measured(goal: Goal, is_narrowed: bool) -> dict[str, Any]:
     }
 
 
+def _risks(search: Search) -> Iterator[str]:
+    pairs = zip(search.layers, search.studies, strict=True)
+    if risks := [(layer.name, study.risk) for layer, study in pairs if study.risk]:
+        (name, risk), others = risks[0], len(risks) - 1
+        yield (
+            f"the layer {name!r}{f' (and {others} more)' * bool(others)} stays in float32: {risk}; "
+            "give --inputs that reach it"
+        )
+
+
 def _doubts(search: Search) -> Iterator[str]:
     goal = None if search.is_judged else search.goal
     if goal is None and not search.is_judged:
@@ -104,6 +115,8 @@ def _doubts(search: Search) -> Iterator[str]:
 
 
 def _why(search: Search, study: Study, rungs: list[Rung], chosen: Offer, offer: Offer) -> str:
+    if study.risk:
+        return f"no --inputs reached it, and {study.risk}"
     if len(study.offers) == 1:
         return "no narrower form suits it"
     if Setback.TIME in search.setbacks and offer is not rungs[0].offer:

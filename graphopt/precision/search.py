@@ -22,6 +22,7 @@ from graphopt.measure.quality.keep import Keep
 from graphopt.measure.stopwatch import Allowance, in_turns, speedup
 from graphopt.measure.worker import Worker
 from graphopt.options import NARROW_BITS
+from graphopt.precision.branches import branch_probes, with_branches
 from graphopt.precision.climbing import first_height, lowest_height
 from graphopt.precision.floors import Outputs
 from graphopt.precision.goal import Goal
@@ -75,11 +76,11 @@ class Search:
         self.model, self.float = rewriter.model, pack(rewriter.model)
         self.layers = self.kinds.find_layers(self.model)
         self.typical, workloads = self._workloads(rewriter)
-        self._wholes = [max(each.of_all(self.model.graph.nodes), 1) for each in workloads]
+        self._take(workloads)
         self.allowance = self._allowance()
         self.goal = self._calibrate() if request.sets else None
         bits, target = NARROW_BITS[request.dtype], rewriter.target
-        self.calibration = Calibration(bits, self.model.opset, target, workloads, request.store)
+        self.calibration = Calibration(bits, self.model.opset, target, self._loads, request.store)
         self.studies = []
         for done, layer in enumerate(self.layers, 1):
             request.progress(f"study layers: {done} of {len(self.layers)}")
@@ -175,8 +176,14 @@ class Search:
         goal = Goal(outputs, request.dtype, request.runtime, is_random) if outputs else None
         # Float16 is fitted to no set, so all may show how large its values get.
         indices = reference.all if request.dtype == "fp16" else reference.split.calibrating
-        reference.calibrate([probe for layer in self.layers for probe in layer.probes()], indices)
+        probes = [probe for layer in self.layers for probe in layer.probes()]
+        reference.calibrate([*probes, *branch_probes(self.model)], indices)
+        self._take(with_branches(self._loads, self.model, request.store, len(indices)))
         return goal
+
+    def _take(self, workloads: list[Estimate]) -> None:
+        self._loads = workloads
+        self._wholes = [max(each.of_all(self.model.graph.nodes), 1) for each in workloads]
 
     def _workloads(self, rewriter: Rewriter) -> tuple[list[int], list[Estimate]]:
         """The lightest set and the median one: a decoder's step is unlike its prompt."""
@@ -222,7 +229,7 @@ class Search:
             return Choice(offer, time_of(offer) + worth * offer.bytes / self.float.nbytes, harms)
 
         layers = []
-        for offers, sites in self.studies:
+        for offers, sites, _ in self.studies:
             own = [next(weights) for _ in sites]
             fast = (o for o in offers if o.keeps_kernel or time_of(o) < time_of(offers[0]))
             layers.append({offer: choice(offer, own) for offer in fast})

@@ -277,7 +277,7 @@ def test_a_pointwise_convolution_as_a_product(tmp_path, shape):
         model, tmp_path, images(2, shape=shape), IntegerImages()
     )
     offer = next(
-        each for each in layer.study(calibration).offers if "dynamic int8, centred" in each.label
+        each for each in layer.study(calibration).offers if "int8 by token, centred" in each.label
     )
     CONVOLUTIONS.apply(rewriter, [(layer, offer.form)], calibration)
     result, (feeds,) = model_to_proto(rewriter.model), images(1, 5, shape)

@@ -78,7 +78,7 @@ def test_smoothing_tames_channels_that_are_always_large(error):
     model = sketch("float[N,64] x", "y = MatMul(x, w)", w=normal(64, 64) / sizes[:, None])
     plain, smoothed = (
         error(model, lambda seed: rows(seed) * sizes, label)
-        for label in ("dynamic int8", "dynamic int8, smoothed")
+        for label in ("int8 by token", "int8 by token, smoothed")
     )
     assert plain > 10 * smoothed
 
@@ -88,7 +88,7 @@ def test_rotation_spreads_outliers_in_any_channel(error):
         return rows(seed) + 60 * np.eye(64, dtype="f")[np.random.default_rng(seed).permutation(64)]
 
     plain, rotated = (
-        error(PRODUCT, data, label) for label in ("dynamic int8", "dynamic int8, rotated")
+        error(PRODUCT, data, label) for label in ("int8 by token", "int8 by token, rotated")
     )
     assert plain > 1.2 * rotated
 
@@ -96,18 +96,19 @@ def test_rotation_spreads_outliers_in_any_channel(error):
 def test_centring_takes_away_what_all_rows_share(error):
     plain, centred = (
         error(PRODUCT, lambda seed: rows(seed) + 30 * normal(64), label)
-        for label in ("dynamic int8, smoothed", "dynamic int8, centred, smoothed")
+        for label in ("int8 by token, smoothed", "int8 by token, centred, smoothed")
     )
     assert plain > 5 * centred
 
 
 def test_a_static_range_clips_a_rare_outlier(gain):
     def data(seed):
-        numbers = rows(seed)
+        numbers = normal(256, 512, seed=seed)
         numbers[0, 0] = 150 * (seed == 7)
         return numbers
 
-    assert gain(PRODUCT, data, "static int8", product_errors, "_SHRINKS", (1,)) > 1.5
+    model = sketch("float[N,512] x", "y = MatMul(x, w)", w=normal(512, 64))
+    assert gain(model, data, "static int8", product_errors, "_SHRINKS", (1,)) > 1.5
 
 
 def test_the_range_of_an_image_clips_a_rare_outlier(gain):

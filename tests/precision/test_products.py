@@ -18,6 +18,7 @@ from graphopt.sources import read_model
 from graphopt.targets import speeds_of, target_for
 from tests.graph_text import assert_text
 from tests.harness import parse, run, sketch
+from tests.precision.calibrating import calibrated
 
 RNG = np.random.default_rng(0)
 ALL_STEPS = Preparation(*np.float32(RNG.uniform([[-1], [0.5]], [[1], [1.5]], (2, 64))), 32)
@@ -158,3 +159,15 @@ def test_an_addend_may_be_the_result_of_another_product(tmp_path, scheme, given)
     result = in_form(model, form, tmp_path)
     onnx.checker.check_model(result, full_check=True)
     assert_near(model, result, {"x": normal(5, 64)}, form)
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_offered"),
+    [("1,1,64", True), ("64", True), ("N,64", False), ("1,S,64", False), ("2,64", False)],
+)
+def test_a_range_for_each_run_needs_one_proved_row(tmp_path, shape, is_offered):
+    model = sketch(f"float[{shape}] x", "y = MatMul(x, w)", w=normal(64, 48))
+    sizes = [int(size) if size.isdigit() else 1 for size in shape.split(",")]
+    _, (layer,), calibration = calibrated(model, tmp_path, [{"x": normal(*sizes)}])
+    labels = {offer.label for offer in layer.study(calibration).offers}
+    assert ("dynamic int8" in labels) == is_offered

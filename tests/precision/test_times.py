@@ -23,7 +23,7 @@ def is_rising(numbers):
 @pytest.mark.parametrize(
     "labels",
     [
-        ["static int8", "dynamic int8", "int8 by token", "4-bit blocks", "float"],
+        ["static int8", "int8 by token", "4-bit blocks", "float"],
         ["static int8", "static int8, smoothed", "static int8, centred, smoothed"],
         ["static int8, smoothed", "static int8, rotated", "static int8, smoothed, rotated"],
     ],

@@ -7,6 +7,7 @@ then goes unless something needs float32.
 from collections.abc import Iterable, Mapping
 
 from graphopt.analysis.magnitudes import Kind, Magnitudes
+from graphopt.analysis.raw_values import implied_size, of_unknown_size
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Node, Value
@@ -26,7 +27,15 @@ def narrow(
     model, halves = rewriter.model, Copies(rewriter, dtypes.FLOAT16, HALF_SUFFIX)
     magnitudes = Magnitudes(model, peaks)
     kept = {*kept, *(node for node in model.walk() if not rewriter.allows(_NODE, node))}
-    plan = plan_for(model, magnitudes, kept)
+    # In a graph that real inputs never reached, raw numbers may be of any size.
+    measured = {value.graph for value, peak in (peaks or {}).items() if peak}
+    unsized = of_unknown_size(model)
+    exposed = {node for value in unsized for node in value.uses if node.graph not in measured}
+    # The weights that suit large numbers are too small for float16.
+    kept |= {
+        node for node in exposed if any(implied_size(node, v) for v in unsized & {*node.inputs})
+    }
+    plan = plan_for(model, magnitudes, kept | exposed)
     # Behind a smaller weight, `simplify` would fold the Cast again.
     least = max(LARGE, 4 * rewriter.budget.per_edit)
     weights = [

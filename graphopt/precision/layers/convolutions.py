@@ -1,21 +1,22 @@
 """A convolution runs in integers, or only has its weights stored in eight bits."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from graphopt.analysis.raw_values import before_any_layer
 from graphopt.analysis.time import Estimate
-from graphopt.ir.graph import Model, Node, Value
+from graphopt.ir.graph import Graph, Model, Node, Value
 from graphopt.ir.tensor import Array
 from graphopt.measure.probes import Place, Probe
 from graphopt.passes.save_work.upsampled_convolutions import convolve_rows_before_resize
-from graphopt.precision.forms import IN_INTEGERS, INTEGER, ConvolutionForm
+from graphopt.precision.forms import IN_INTEGERS, INTEGER, MOST_UNMEASURED_ERROR, ConvolutionForm
 from graphopt.precision.kernels import runs_in_integers
 from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study
 from graphopt.precision.layers.matrices import pointwise_matrix
-from graphopt.precision.layers.products import Products
+from graphopt.precision.layers.products import Products, risk_of
 from graphopt.precision.methods.equalization import family_of
 from graphopt.precision.methods.filters import Filters, for_integers, for_storage
 from graphopt.precision.methods.images import Seen, by_channel, probe_of, seen_of
@@ -29,6 +30,7 @@ from graphopt.precision.regions.roles import (
     channels_of,
     find_roles,
     has_own_weights,
+    shares_with_branch,
 )
 
 # They cut a layer into parts that are faster in float, but not worth running in integers.
@@ -41,10 +43,10 @@ _TINY = 1e-30
 
 
 class Network:
-    """What the convolutions of one model share."""
+    """What the convolutions of one graph share."""
 
-    def __init__(self, model: Model) -> None:
-        self.roles = find_roles(model)
+    def __init__(self, graph: Graph, opset: int, raw: Collection[Value]) -> None:
+        self.roles, self.raw = find_roles(graph, opset), raw
         self._ranges: Ranges | None = None
         self._shares: list[float] = []  # for each workload
 
@@ -67,7 +69,7 @@ class Network:
         )
         for estimate, share in zip(calibration.workloads, self._shares, strict=True):
             gain = gain_of(layer, region, estimate) - _spread_time(estimate, spread, region)
-            yield estimate.of(layer) - gain * share
+            yield estimate.overall(layer) * (1 - gain * share / estimate.of(layer))
 
 
 def calibrated(roles: Roles, calibration: Calibration) -> Roles:
@@ -78,6 +80,12 @@ def calibrated(roles: Roles, calibration: Calibration) -> Roles:
         if runs_in_integers(node, calibration.target, calibration.opset)
         and all(seen_of(image, calibration) is not None for image in images_in({node: role}))
     }
+
+
+def given_to(layer: Node, calibration: Calibration) -> Seen | None:
+    """None in a branch that was never taken, although its input may have been seen outside."""
+    has_run = seen_of(layer.output, calibration) is not None
+    return seen_of(layer.inputs[0], calibration) if has_run else None
 
 
 def _spread_time(estimate: Estimate, family: list[Value], region: Roles) -> float:
@@ -91,24 +99,25 @@ class Convolution(Layer):
     def __init__(self, node: Node, network: Network, is_first: bool) -> None:
         self.node, self.network, self.is_first = node, network, is_first
         self.name, self.operator = node.label, node.op
-        matrix = pointwise_matrix(node)
+        matrix = None if shares_with_branch(node) else pointwise_matrix(node)
         self.as_product = None if matrix is None else Products([matrix])
 
     def probes(self) -> list[Probe]:
         node = self.node
-        own = [
-            v for v in (node.inputs[0], node.output) if channels_of(v) and v.graph.parent is None
-        ]
+        own = [image for image in (node.inputs[0], node.output) if channels_of(image)]
         images = own + (images_in(self.network.roles) if self.is_first else [])
         return [*map(probe_of, images), *(self.as_product.probes() if self.as_product else ())]
 
     def study(self, calibration: Calibration) -> Study:
         node, filters = self.node, Filters.of(self.node)
-        times, size = tuple(each.of(node) for each in calibration.workloads), filters.weight.size
+        times, size = (
+            tuple(each.overall(node) for each in calibration.workloads),
+            filters.weight.size,
+        )
         offers = [Offer("float", None, times, 4 * size, keeps_kernel=True)]
         if not all(np.isfinite(each).all() for each in filters):
             return Study(offers, [])
-        given, results = seen_of(node.inputs[0], calibration), seen_of(node.output, calibration)
+        given, results = given_to(node, calibration), seen_of(node.output, calibration)
         powers = (
             _error(node, filters, 0 * filters.weight, given) if results is None else results.square
         )
@@ -126,7 +135,12 @@ class Convolution(Layer):
             )
 
         if size >= _LEAST_STORED and calibration.target.computes_constants:
-            error = _error(node, filters, _as_stored(filters), given)
+            stored = _as_stored(filters)
+            if given is None and node.inputs[0] in self.network.raw:
+                worst = _worst_error(filters, stored)
+                if worst > MOST_UNMEASURED_ERROR[8]:
+                    return Study(offers, [], risk_of(worst))
+            error = _error(node, filters, stored, given)
             offers.append(offer(ConvolutionForm.STORED, error))
         if node in (ranges := self.network.fastest(calibration)).region:
             error = self._integer_error(filters, ranges)
@@ -186,29 +200,51 @@ def _error(node: Node, filters: Filters, widened: Array, given: Seen | None) -> 
     return filters.sums(np.square(widened - filters.weight), powers) / _results_per_window(node)
 
 
+def _worst_error(filters: Filters, widened: Array) -> float:
+    """The relative error of the results if one channel is far larger than all others."""
+    parts = widened - filters.weight, filters.weight
+    missed, whole = (np.square(each, dtype=float).sum((1, 3)) for each in parts)
+    return float(np.sqrt(missed / (whole + _TINY)).max())
+
+
 def _results_per_window(node: Node) -> int:
     return 1 if node.op == "Conv" else math.prod(node.attrs.get("strides", ()))
 
 
 def find_layers(model: Model) -> list[Convolution]:
-    nodes = [node for graph in model.graph.graphs() for node in graph.nodes if _is_layer(node)]
-    if not nodes or model.opset < _BROADCAST_OPSET:
+    """A region ends where its graph does."""
+    found = {graph: list(filter(_is_layer, graph.nodes)) for graph in model.graph.graphs()}
+    if not any(found.values()) or model.opset < _BROADCAST_OPSET:
         return []
-    network = Network(model)
-    return [Convolution(node, network, node is nodes[0]) for node in nodes]
+    layers, raw = [], before_any_layer(model)
+    for graph, nodes in found.items():
+        network = Network(graph, model.opset, raw)
+        layers += [Convolution(node, network, node is nodes[0]) for node in nodes]
+    return layers
 
 
 def settle(
     chosen: Sequence[tuple[Convolution, Study, Offer]], calibration: Calibration
 ) -> list[Offer]:
-    """A layer leaves integers too if it gains nothing once its neighbours were widened."""
-    allowed = {layer.node for layer, _, offer in chosen if offer.form in IN_INTEGERS}
-    roles = calibrated(chosen[0][0].network.roles, calibration) if allowed else {}
-    idle = allowed.difference(fastest_region(roles, calibration.workloads[-1], allowed))
-    return [
-        [each for each in study.offers if each.keeps_kernel][-1] if layer.node in idle else offer
-        for layer, study, offer in chosen
-    ]
+    """A layer leaves integers too if it gains nothing once its neighbours were widened.
+
+    Nor is a weight stored in eight bits while another layer keeps its floats in the file.
+    """
+    integers = [layer for layer, _, offer in chosen if offer.form in IN_INTEGERS]
+    allowed = {layer.node for layer in integers}
+    idle = set(allowed)
+    for network in {layer.network for layer in integers}:
+        roles = calibrated(network.roles, calibration)
+        idle.difference_update(fastest_region(roles, calibration.workloads[-1], allowed))
+    in_float = {layer.node.inputs[1] for layer, _, offer in chosen if offer.form is None}
+
+    def settled(layer: Convolution, study: Study, offer: Offer) -> Offer:
+        if layer.node in idle:
+            offer = [each for each in study.offers if each.keeps_kernel][-1]
+        is_idle = offer.keeps_kernel and layer.node.inputs[1] in in_float
+        return study.offers[0] if is_idle else offer
+
+    return [settled(*each) for each in chosen]
 
 
 def _is_layer(node: Node) -> bool:

@@ -32,6 +32,14 @@ class Product(NamedTuple):
         """A pointwise convolution is a product too, but its channels come first."""
         return self.node.op == "Conv"
 
+    @property
+    def has_one_row(self) -> bool:
+        """Whether the shapes prove it, so that there is no other row, token or pixel."""
+        sizes = list(self.data.shape or ())
+        if sizes:
+            del sizes[1 if self.is_of_pixels else -1]
+        return bool(self.data.shape) and all(size == 1 for size in sizes)
+
 
 @dataclass(eq=False)
 class Matrix:

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from graphopt.ir.tensor import Array
-from graphopt.precision.forms import BLOCK, ProductForm, Scheme
+from graphopt.precision.forms import BLOCK, BLOCKS, ProductForm, Scheme
 from graphopt.precision.methods.rounding import Grid, round_weights
-from graphopt.precision.methods.samples import Samples
 from graphopt.precision.methods.smoothing import Preparation
 
 _MOST_ROWS = 256  # that are looked at, to predict errors quickly
@@ -17,17 +16,16 @@ _LEFT_BY_FEEDBACK = 0.7  # of the weights' squared error; 0.6 on MiniLM in four 
 
 
 def errors(
-    samples: Samples,
+    samples: Array,
     weights: Array,
     preparation: Preparation,
     grids: Mapping[Scheme, Grid],
     has_feedback: bool,
 ) -> Iterator[tuple[ProductForm, float, float]]:
     """Each form, with the mean squared error of a result, and that of a row of the table."""
-    few = samples.first_sets(_MOST_ROWS)
-    few = few._replace(rows=preparation.data(few.rows))
+    few = preparation.data(samples[:: -(-len(samples) // _MOST_ROWS)])
     prepared = preparation.weights(weights)
-    met, power = np.square(prepared).mean(1), np.square(few.rows).mean(0)
+    met, power = np.square(prepared).mean(1), np.square(few).mean(0)
     gains = 1 if preparation.gains is None else preparation.gains
     missed = {}
     for scheme, grid in grids.items():
@@ -35,34 +33,50 @@ def errors(
         if grid not in missed:
             missed[grid] = np.square(round_weights(prepared, grid).widened() - prepared).mean(1)
         if scheme is Scheme.STATIC:
-            form = replace(form, limits=_limits(preparation.data(samples.rows), few))
+            limits, steps = _best_range(preparation.data(samples))
+            form = replace(form, limits=limits)
+        else:
+            steps = float(_squared_steps(scheme, few).mean())
         of_weights = float(missed[grid] @ power) * (_LEFT_BY_FEEDBACK if has_feedback else 1)
-        of_data = float(_squared_steps(form, few).mean() / 12 * met.sum())
+        of_data = float(steps / 12 * met.sum())
         yield form, of_weights + of_data, float(np.mean(missed[grid] * np.square(gains)))
 
 
-def _squared_steps(form: ProductForm, samples: Samples) -> Array:
-    """For each row, of the grid that it is rounded to. What is clipped counts as if rounded."""
-    rows = samples.rows
-    if form.scheme is Scheme.STORED:
+def worst_error(weights: Array, sizes: Array, form: ProductForm, grid: Grid) -> float:
+    """The relative error of the results if one input is far larger than all others, at its worst.
+
+    `sizes` has the root mean square of each input's weights, of which `weights` are some.
+    """
+    preparation = form.preparation
+    prepared = preparation.weights(weights)
+    missed = round_weights(prepared, grid).widened() - prepared
+    squares = np.square(Preparation(block=preparation.block).weights(missed)).mean(1, float)
+    if form.scheme is not Scheme.STORED:  # it sets the step of all inputs that share its range
+        width = BLOCK if form.scheme in BLOCKS else len(weights)
+        met = np.square(prepared).mean(1, float).reshape(-1, width).sum(1).repeat(width)
+        squares += met / (12 * 127**2 * (preparation.block or 1))
+    gains = 1 if preparation.gains is None else preparation.gains
+    return float((np.sqrt(squares) * gains / sizes).max())
+
+
+def _squared_steps(scheme: Scheme, rows: Array) -> Array:
+    """For each row, of the grid that it is rounded to."""
+    if scheme is Scheme.STORED:
         return np.zeros(len(rows), np.float32)
-    if form.scheme is Scheme.STATIC:
-        return _static_steps(rows, *form.limits)
-    if form.scheme is Scheme.DYNAMIC:
-        high = np.maximum(np.maximum.reduceat(rows.max(1), samples.starts), 0)
-        low = np.minimum(np.minimum.reduceat(rows.min(1), samples.starts), 0)
-        return np.repeat(np.square((high - low) / 255), np.diff([*samples.starts, len(rows)]))
-    blocks = rows.reshape(len(rows), -1, rows.shape[1] if form.scheme is Scheme.BY_TOKEN else BLOCK)
+    if scheme is Scheme.DYNAMIC:
+        return np.asarray(np.square((rows.max(1, initial=0) - rows.min(1, initial=0)) / 255))
+    blocks = rows.reshape(len(rows), -1, rows.shape[1] if scheme is Scheme.BY_TOKEN else BLOCK)
     return np.asarray(np.square(np.abs(blocks).max(2) / 127).mean(1))
 
 
-def _static_steps(rows: Array, low: float, high: float) -> Array:
-    clipped = np.square(rows - np.clip(rows, low, high)).mean(1)
-    return np.asarray(((high - low) / 255) ** 2 + 12 * clipped)
-
-
-def _limits(rows: Array, few: Samples) -> tuple[float, float]:
-    """The range whose rounding and clipping do the least harm together."""
+def _best_range(rows: Array) -> tuple[tuple[float, float], float]:
+    """The one that does the least harm, and a squared step that does as much without clipping."""
     low, high = min(float(rows.min()), 0), max(float(rows.max()), 1e-20)
-    tried = [(low * shrink, high * shrink) for shrink in _SHRINKS]
-    return min(tried, key=lambda limits: _static_steps(few.rows, *limits).mean())
+    far = rows[(rows < low * min(_SHRINKS)) | (rows > high * min(_SHRINKS))]
+
+    def squared_step(limits: tuple[float, float]) -> float:
+        clipped = float(np.square(far - np.clip(far, *limits)).sum()) / rows.size
+        return ((limits[1] - limits[0]) / 255) ** 2 + 12 * clipped
+
+    best = min(((low * a, high * b) for a in _SHRINKS for b in _SHRINKS), key=squared_step)
+    return best, squared_step(best)

@@ -1,9 +1,10 @@
 """What the search takes for a layer in float16: a layer and the nodes after it, up to the next."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from graphopt.analysis.raw_values import implied_size, of_unknown_size
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
@@ -17,8 +18,9 @@ _SQUARED_ERROR = 2.0**-22 / 3  # relative, of a number that is rounded to 11 bit
 
 
 class Stretch(Layer):
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], unsized: Collection[Value]) -> None:
         self.nodes, self.name, self.operator = nodes, nodes[0].label, nodes[0].op
+        self._unsized = [value for value in nodes[0].inputs if value in unsized]
         self._size = Probe(Place.of(nodes[0].output), digest=_mean_square)
 
     def ranges(self) -> Iterator[tuple[Value, Probe]]:
@@ -33,7 +35,7 @@ class Stretch(Layer):
     def study(self, calibration: Calibration) -> Study:
         """Float16 is for devices on which it halves the time, as it does the size."""
         own = [node for node in self.nodes if not node.subgraphs]
-        times = tuple(each.of_all(own) + 1 for each in calibration.workloads)
+        times = tuple(sum(map(each.overall, own)) + 1 for each in calibration.workloads)
         size = sum(v.tensor.nbytes for node in own for v in node.inputs if v.tensor is not None)
         halved = tuple(time / 2 for time in times)
         offers = [
@@ -42,7 +44,14 @@ class Stretch(Layer):
         ]
         squares = calibration.seen(self._size)
         sizes = {self._size.place: np.sqrt(np.mean(squares))} if squares else {}
-        return Study(offers, [NoiseSite(sizes)])
+        return Study(offers, [NoiseSite(sizes)], "" if squares else self._risk())
+
+    def _risk(self) -> str:
+        size = max((implied_size(self.nodes[0], value) or 0 for value in self._unsized), default=0)
+        if not size:
+            return ""
+        figure = f"as large as {size:.0g}" if size < np.inf else "of any size"
+        return f"its weights suit a raw input {figure}, and float16 ends at 65504"
 
 
 def find_layers(model: Model) -> list[Stretch]:
@@ -51,7 +60,8 @@ def find_layers(model: Model) -> list[Stretch]:
         if _is_layer(node) or not groups:
             groups.append([])
         groups[-1].append(node)
-    return [Stretch(nodes) for nodes in groups]
+    unsized = of_unknown_size(model)
+    return [Stretch(nodes, unsized) for nodes in groups]
 
 
 def write_halves(

@@ -48,8 +48,6 @@ def probe_of(image: Value) -> Probe:
 
 def seen_of(image: Value, calibration: Calibration) -> Seen | None:
     """None if it was not watched, was always empty, or held a number that is not finite."""
-    if image.graph.parent is not None:
-        return None
     probe = probe_of(image)
     return calibration.store.once(probe, lambda: _merged(calibration.seen(probe)))
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,23 +25,13 @@ def some_pixels(image: Array, share: float, rng: np.random.Generator) -> Array:
     return some_rows(np.moveaxis(image, 1, -1), share, rng)
 
 
-class Samples(NamedTuple):
-    rows: Array
-    starts: Array  # of each input set
+def joined(visits: Sequence[Array]) -> Array | None:
+    """None if there are no rows, or if a number is not finite."""
+    visits = [rows for rows in visits if len(rows)]
+    if not visits or not all(np.isfinite(rows).all() for rows in visits):
+        return None
+    return np.concatenate(visits)
 
-    @staticmethod
-    def of(sets: Sequence[Array]) -> "Samples | None":
-        sets = [rows for rows in sets if len(rows)]
-        if not sets or not all(np.isfinite(rows).all() for rows in sets):
-            return None
-        return Samples(np.concatenate(sets), np.cumsum([0, *map(len, sets[:-1])]))
 
-    @staticmethod
-    def stand_in(inputs: int) -> "Samples":
-        rows = np.random.default_rng(0).standard_normal((_STAND_IN_ROWS, inputs), np.float32)
-        return Samples(rows, np.zeros(1, int))
-
-    def first_sets(self, most_rows: int) -> "Samples":
-        count = max(int(np.searchsorted(self.starts, most_rows)), 1)
-        end = self.starts[count] if count < len(self.starts) else len(self.rows)
-        return Samples(self.rows[:end], self.starts[:count])
+def stand_in(inputs: int) -> Array:
+    return np.random.default_rng(0).standard_normal((_STAND_IN_ROWS, inputs), np.float32)

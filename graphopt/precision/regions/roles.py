@@ -7,7 +7,7 @@ import numpy as np
 
 from graphopt.analysis import resizes
 from graphopt.ir import dtypes, facts
-from graphopt.ir.graph import Model, Node, Value
+from graphopt.ir.graph import Graph, Node, Value
 from graphopt.passes.affine import as_affine
 from graphopt.passes.save_work.windows import Window, windows_of
 
@@ -48,12 +48,11 @@ _UNARY = {
 }
 
 
-def find_roles(model: Model) -> Roles:
-    """Of the convolutions of the main graph, and of all that they reach through such nodes."""
-    if model.opset < _INTEGER_OPSET:
+def find_roles(graph: Graph, opset: int) -> Roles:
+    """Of the convolutions of one graph, and of all that they reach in it through such nodes."""
+    if opset < _INTEGER_OPSET:
         return {}
-    nodes = model.graph.nodes
-    roles = {node: role for node in nodes if (role := _role(node, model.opset))}
+    roles = {node: role for node in graph.nodes if (role := _role(node, opset))}
     reached = [node for node, role in roles.items() if role is Role.CONVOLUTION]
     found = set(reached)
     for node in reached:
@@ -85,6 +84,11 @@ def has_own_weights(layer: Node) -> bool:
         return False
     tensors = [None if value.protected else value.tensor for value in given]
     return all(each is not None and each.dtype == dtypes.FLOAT and each.size for each in tensors)
+
+
+def shares_with_branch(layer: Node) -> bool:
+    """Whether another graph reads its weight. In integers, each would need a copy of its own."""
+    return any(user.graph is not layer.graph for user in layer.inputs[1].uses)
 
 
 def line_of(node: Node) -> tuple[float, float] | None:
@@ -129,6 +133,8 @@ def _role(node: Node, opset: int) -> Role | None:
 
 
 def _usual_role(node: Node, opset: int) -> Role | None:
+    if node.op in LAYERS and shares_with_branch(node):
+        return None
     if node.op == "Conv":
         return Role.CONVOLUTION if has_own_weights(node) else None
     if node.op == "ConvTranspose":

@@ -13,12 +13,11 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array
 from graphopt.precision.forms import IN_INTEGERS, ConvolutionForm, ProductForm
 from graphopt.precision.layer import Calibration
-from graphopt.precision.layers.convolutions import Convolution, calibrated
+from graphopt.precision.layers.convolutions import Convolution, calibrated, given_to
 from graphopt.precision.methods.filters import Filters, corrected_bias, for_storage
-from graphopt.precision.methods.images import seen_of
 from graphopt.precision.methods.ranges import Ranges
 from graphopt.precision.regions.fastest import fastest_region
-from graphopt.precision.regions.roles import LAYERS, find_roles, images_of
+from graphopt.precision.regions.roles import LAYERS, images_of
 from graphopt.precision.spellings.levels import Spelling
 from graphopt.precision.spellings.operators import SPELLINGS
 from graphopt.precision.spellings.products import write_products
@@ -27,12 +26,15 @@ from graphopt.precision.spellings.products import write_products
 def write_convolutions(
     rewriter: Rewriter, chosen: Sequence[tuple[Convolution, Any]], calibration: Calibration
 ) -> None:
-    if layers := {layer.node for layer, form in chosen if form in IN_INTEGERS}:
-        roles = calibrated(find_roles(rewriter.model), calibration)
+    layers = {layer.node for layer, form in chosen if form in IN_INTEGERS}
+    even = {layer.node.output for layer, form in chosen if form is ConvolutionForm.INTEGERS}
+    networks = dict.fromkeys(layer.network for layer, _ in chosen if layer.node in layers)
+    # Subgraphs come first, since the regions around them replace the images that they read.
+    for network in reversed(networks):
+        roles = calibrated(network.roles, calibration)
         region = fastest_region(roles, calibration.workloads[-1], layers, layers)
-        even = {layer.node.output for layer, form in chosen if form is ConvolutionForm.INTEGERS}
         _write_region(rewriter, Ranges(region, calibration, even))
-    widened: dict[tuple[Value, int], Value] = {}
+    widened: dict[Value, Value] = {}
     for node in (layer.node for layer, form in chosen if form is ConvolutionForm.STORED):
         with rewriter.edit("store_in_eight_bits", node) as build:
             rewriter.set_inputs(node, [node.inputs[0], *_stored(node, build, calibration, widened)])
@@ -45,15 +47,16 @@ def write_convolutions(
 
 
 def _stored(
-    node: Node, build: Builder, calibration: Calibration, widened: dict[tuple[Value, int], Value]
+    node: Node, build: Builder, calibration: Calibration, widened: dict[Value, Value]
 ) -> list[Value]:
     """A runtime computes the weight once, as it loads the model."""
     filters, weight, bias = Filters.of(node), node.inputs[1], node.inputs[2:]
-    (rounded, columns), given = for_storage(filters), seen_of(node.inputs[0], calibration)
-    if (key := (weight, id(node.graph))) not in widened:
+    (rounded, columns), given = for_storage(filters), given_to(node, calibration)
+    if weight not in widened:
+        build.graph = weight.graph  # so that branches still share it
         levels, *factors = (_laid_out(each, node) for each in (*rounded, columns))
         numbers = build.Cast(build.constant(levels, name=weight.name), to=dtypes.FLOAT)
-        widened[key] = reduce(build.Mul, factors, numbers)
+        widened[weight], build.graph = reduce(build.Mul, factors, numbers), node.graph
     if node.op == "Conv" and given is not None:
         bias = [
             build.constant(
@@ -61,7 +64,7 @@ def _stored(
                 name=f"{weight.name}.bias",
             )
         ]
-    return [widened[key], *bias]
+    return [widened[weight], *bias]
 
 
 def _laid_out(numbers: Array, layer: Node) -> Array:

@@ -35,8 +35,8 @@ def _rounded(layer: Products, form: ProductForm, calibration: Calibration) -> It
     preparation, grid = form.preparation, weight_grid(form.scheme, calibration.target)
     kernel, feedback = layer.kernel(form.scheme, calibration), None
     # What suits a product makes the rows of a tied table worse.
-    if not layer.lookups and (samples := layer.samples(calibration)):
-        feedback = error_feedback(preparation.data(samples.rows))
+    if not layer.lookups and (samples := layer.samples(calibration)) is not None:
+        feedback = error_feedback(preparation.data(samples))
     for matrix in layer.matrices:
         numbers, step = matrix.numbers(), max(_CHUNK // layer.inputs, 1024)
         chunks = (numbers[:, at : at + step] for at in range(0, numbers.shape[1], step))

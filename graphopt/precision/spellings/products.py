@@ -10,7 +10,7 @@ from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.precision.forms import BLOCK, BLOCKS, INTEGER, ProductForm, Scheme
-from graphopt.precision.kernels import Kernel
+from graphopt.precision.kernels import Kernel, for_input
 from graphopt.precision.layer import Calibration
 from graphopt.precision.layers.matrices import Matrix, Product
 from graphopt.precision.layers.products import Products
@@ -50,7 +50,8 @@ def write_products(
                     _move_to(build, product.node)
                     key = product.data, product.node.graph
                     if key not in inputs:
-                        inputs[key] = _input(build, _rows(build, product), form, layer.inputs)
+                        rows = _rows(build, product)
+                        inputs[key] = _input(build, rows, for_input(form, kernel), layer.inputs)
                     result = weights.product(product, inputs[key])
                     rewriter.replace(product.result, _as_before(build, product, result))
                 for node in matrix.lookups:
@@ -128,7 +129,11 @@ class _Weights:
         if self.kernel is Kernel.DEQUANTIZE:
             zeros = np.zeros(self.matrix.shape[1], np.int8)
             return build.DequantizeLinear(levels, self.scales, zeros, axis=1)
-        return build.Mul(build.Cast(levels, to=dtypes.FLOAT), self.scales)
+        widened = build.Mul(build.Cast(levels, to=dtypes.FLOAT), self.scales)
+        gains = self.form.preparation.gains
+        if gains is None or for_input(self.form, self.kernel).preparation.gains is not None:
+            return widened
+        return build.Mul(widened, gains[:, None])
 
     def product(self, product: Product, given: _Input) -> Value:
         build, bias = self.build, self._bias(product)

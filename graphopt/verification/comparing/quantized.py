@@ -30,7 +30,10 @@ def judge_quantized(deployed: DeployedComparison, in_float: Verification) -> Ver
                 error = max(error, _relative_error(want, got))
                 difference = max(difference, largest_difference(want, got))
     if error > 1 and not original.task.given:
-        raise Mismatch("the quantized outputs don't resemble the original's; give it --inputs")
+        raise Mismatch(
+            f"on made-up inputs, a quantized output is off by {error:.0%} of its size; "
+            "give it --inputs"
+        )
     notes = tuple(dict.fromkeys((*in_float.notes, _NOTE, *deployed.notes)))
     return replace(in_float, output_error=error, output_difference=difference, notes=notes)
 
