@@ -143,8 +143,8 @@ def test_a_candidate_gets_its_own_state_back(has_states):
     assert told["fed_back"] == 119 and error(np.array(want), np.array(got)) < 0.025
     assert result.ByteSize() < 0.75 * model.ByteSize()
     if has_states:
-        call_by_call = narrowed(model, list(sets), keep="cosine:0.9997")[0]
-        assert error(np.array(want), np.array([y for _, y in stream(call_by_call, sounds)])) > 0.04
+        call_by_call = narrowed(model, list(sets), keep="cosine:0.9997")[0]  # misses that floor
+        assert error(np.array(want), np.array([y for _, y in stream(call_by_call, sounds)])) > 0.025
 
 
 @pytest.mark.parametrize(("reads", "found"), [("present", {"present": "past"}), ("new", {})])
