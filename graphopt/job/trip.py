@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphopt.data.given import given_sets
 from graphopt.data.raw_inputs import raw_inputs
 from graphopt.io import StagedModel
+from graphopt.io.packing import openable
 from graphopt.ir.contest import Referee
 from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
@@ -163,7 +164,8 @@ class Trip:
         self.progress("verify")
         result = subject_of(staged.path)
         if plan.forms is not None and self.options.dtype in QUANTIZED_BITS:
-            return candidate, staged, self.verifier.check_quantized(result, in_float)
+            float_file = openable(self.staged.path)
+            return candidate, staged, self.verifier.check_quantized(result, float_file, in_float)
         return candidate, staged, self.verifier.check(result, in_half=plan.forms is not None)
 
     def _accept(self, candidate: Candidate, staged: StagedModel, verdict: Verification) -> None:

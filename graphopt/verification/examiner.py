@@ -17,7 +17,7 @@ from graphopt.verification.comparing.freed import compare_freed_sizes
 from graphopt.verification.comparing.halves import nodes_at_fault
 from graphopt.verification.comparing.interface import Translation, require_same_interface
 from graphopt.verification.comparing.interior import Comparison
-from graphopt.verification.comparing.quantized import judge_quantized
+from graphopt.verification.comparing.quantized import compare_rows, judge_quantized
 from graphopt.verification.comparing.summary import summarize, summarize_served
 from graphopt.verification.policy import Policy
 from graphopt.verification.result import Verification
@@ -99,7 +99,7 @@ class Examiner:
         return replace(verdict, to_widen=nodes_at_fault(comparison, verdict.status == "failed"))
 
     def check_quantized(
-        self, file: Openable, candidate: Packed, in_float: Verification
+        self, file: Openable, candidate: Packed, float_file: Openable, in_float: Verification
     ) -> Verification:
         def check() -> Verification:
             ours, theirs = self.programs[INFERENCE], programs_of(candidate)[INFERENCE]
@@ -108,6 +108,7 @@ class Examiner:
             deployed = self.last = DeployedComparison(self.file, translation)
             if way := self._way(deployed):
                 deployed.run(lambda: way[0](file, way[1]))
+                compare_rows(deployed, theirs.proto.graph, lambda: way[0](float_file, way[1]))
             return judge_quantized(deployed, in_float)
 
         return _verdict(check)

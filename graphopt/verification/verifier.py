@@ -66,10 +66,12 @@ class Verifier:
         samples = self._examiner.call(Examiner.samples)
         return self._target.judge(candidate.file, samples, verdict, policy)
 
-    def check_quantized(self, candidate: Subject, in_float: Verification) -> Verification:
-        """For the quantized form of a candidate that has just had this verdict."""
+    def check_quantized(
+        self, candidate: Subject, float_file: Openable, in_float: Verification
+    ) -> Verification:
+        """For the quantized form of `float_file`, which has just had this verdict."""
         packed = pack(candidate.model)
-        verdict = self._ask(Examiner.check_quantized, candidate.file, packed, in_float)
+        verdict = self._ask(Examiner.check_quantized, candidate.file, packed, float_file, in_float)
         if self._target is None or verdict.status != "verified":
             return verdict
         return self._target.judge_quantized(candidate.file, verdict)

@@ -1,15 +1,20 @@
 """Looks at a quantized file, whose numbers differ by design: it must still answer in kind."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from graphopt.ir.proto import GraphProto
+from graphopt.runtimes import Session
 from graphopt.verification.comparing.deployed import DeployedComparison
 from graphopt.verification.comparing.distance import largest_difference
+from graphopt.verification.comparing.independence import require_independence
 from graphopt.verification.result import Verification
 from graphopt.verification.running.original import Case
 from graphopt.verification.task import Mismatch
 
+_SETS_FOR_ROWS = 2
 _NOTE = "the values inside are the float result's, and those from end to end the quantized file's"
 
 
@@ -36,6 +41,19 @@ def judge_quantized(deployed: DeployedComparison, in_float: Verification) -> Ver
         )
     notes = tuple(dict.fromkeys((*in_float.notes, _NOTE, *deployed.notes)))
     return replace(in_float, output_error=error, output_difference=difference, notes=notes)
+
+
+def compare_rows(
+    deployed: DeployedComparison, graph: GraphProto, open_float: Callable[[], Session]
+) -> None:
+    """Raises Mismatch if a row or a token depends on others, and did not in the float result."""
+    cases = [case for case in deployed.results if not case.is_odd][:_SETS_FOR_ROWS]
+    if deployed.session is None or not cases:
+        return
+    sets = [deployed.translation(case.feeds) for case in cases]
+    seconds = deployed.policy.timeout / 4
+    if require_independence(open_float, deployed.session, graph, sets, seconds):
+        deployed.notes.append("rows and tokens that are independent in float stay so")
 
 
 def _is_comparable(name: str, want: np.ndarray, got: np.ndarray, case: Case) -> bool:
