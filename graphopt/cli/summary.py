@@ -110,10 +110,17 @@ def _quantization_lines(told: dict[str, Any], is_guide: bool) -> Iterator[Line]:
         )
 
 
-def _speed_lines(speed: Speed) -> Iterator[Line]:
+def _speed_line(speed: Speed, subject: str = "") -> Line:
     times = f"{duration(speed.seconds_before)} -> {duration(speed.seconds_after)}"
     noise = ", within the noise" * speed.within_noise
-    yield f"  speed-up {speed.speedup:.2f}x{noise} ({times} on one thread)", "bold"
+    return f"  speed-up {speed.speedup:.2f}x{subject}{noise} ({times} on one thread)", "bold"
+
+
+def _speed_lines(speed: Speed) -> Iterator[Line]:
+    if speed.prompt is not None:
+        ((_, tokens),) = speed.prompt.shapes.values()
+        yield _speed_line(speed.prompt, f" for a prompt of {tokens} tokens")
+    yield _speed_line(speed, " for each further token" if speed.prompt else "")
     if speed.runs == 1:
         yield "    each ran only once, so that is rough; `graphopt bench` times longer", "dim"
     if speed.made_up_sizes:

@@ -1,6 +1,5 @@
 """Input sets from a file with a text on each line, for a model that comes with its tokenizer."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphopt.data.model_settings import settings_in
 from graphopt.errors import GraphoptError, about
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
@@ -17,7 +17,6 @@ MOST_TEXTS = 512  # of a longer file, evenly spread
 MOST_TOKENS = 512  # of a text, unless the model fixes their number
 _BATCH = 4
 _TOKENIZER = "tokenizer.json"
-_SETTINGS = ("config.json", "tokenizer_config.json")
 _LIMITS = ("model_max_length", "max_position_embeddings", "n_positions")
 _PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
 _CACHE_SWITCH = "use_cache_branch"
@@ -138,7 +137,7 @@ class _Tokenizer:
             self._library = Tokenizer.from_file(str(file))
         except Exception as error:  # the library raises no narrower kind
             raise GraphoptError(f"{file} can't be read: {error}") from error
-        settings = _settings(file.parent)
+        settings = settings_in(file.parent)
         self._fixed_length = fixed_length
         self._pads_left = settings.get("padding_side") == "left"
         ids = (self._library.padding or {}).get("pad_id"), settings.get("pad_token_id")
@@ -170,13 +169,3 @@ class _Tokenizer:
             ids[row, real], mask[row, real], types[row, real] = each.ids, 1, each.type_ids
         positions = np.maximum(mask.cumsum(-1) - 1, 0)
         return dict(zip(_PER_TOKEN, (ids, mask, types, positions), strict=True))
-
-
-def _settings(folder: Path) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for file in (folder / name for name in _SETTINGS if (folder / name).is_file()):
-        try:
-            settings.update(json.loads(file.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise GraphoptError(f"{file} can't be read: {error}") from error
-    return settings

@@ -78,6 +78,7 @@ class Target:
     # x86 without VNNI adds two products of eight bits in 16. These are of neighbouring inputs.
     pairs_neighbours: bool = False
     own_operators: frozenset[str] = frozenset()  # with their domain, as `Node.op` has it
+    generates: bool = False  # onnxruntime-genai drives it, so the model must be a decoder
 
     is_chosen: bool = False  # the user named it, so the result may depend on it
     refusals_accepted: bool = False  # by the user

@@ -26,6 +26,7 @@ class Task(NamedTuple):
     spared: frozenset[Path] = frozenset()  # places that its weights file must not take
     is_in_memory: bool = False  # the caller takes the result as one message
     weights_name: str | None = None  # for its weights file, where a client looks for one name
+    folder: Path | None = None  # that the model came in, with its tokenizer and settings
 
 
 @dataclass(frozen=True, kw_only=True)

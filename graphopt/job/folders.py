@@ -1,5 +1,6 @@
 """`optimize` on a folder of models or on a recording. The result is a folder, written whole."""
 
+import json
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,9 @@ from graphopt.job.report import Report
 from graphopt.options import Options
 from graphopt.paddle.files import has_paddle_program
 from graphopt.pipeline.running import Progress
+from graphopt.runtimes import Genai
 from graphopt.sources import read_model
+from graphopt.targets import target_for
 
 
 def is_bundle(path: Path) -> bool:
@@ -43,18 +46,29 @@ def optimize_folder(
         source = _snapshot(source)
         others = {name: source / name for name in files_in(source, {target.resolve()})}
         parts = folder_parts(source, list(others), options)
+    generates = target_for(options).generates
+    if generates:
+        from graphopt.job.genai import require_one_decoder
+
+        require_one_decoder(source, [part.path for part in parts])
+        others.pop(Path(Genai.config_name), None)
     weights = {part.name: read_model(part.path).weight_files for part in parts}
     owned = {path.resolve() for files in weights.values() for path in files}
     others = {n: p for n, p in others.items() if n not in weights and p.resolve() not in owned}
     names = _weights_names(parts, weights, source if recording is None else None)
     written = [*weights, *others, *[Path(MANIFEST)] * bool(recording)]
+    written += [Path(Genai.config_name)] * generates
     read = [*(part.path for part in parts), *owned, *others.values()]
     _require_no_clash(
         parts, [] if where.dry_run else written, target, read, where, options, settings
     )
 
     with nullcontext() if where.dry_run else draft_of(target) as draft:
-        tasks = (Task(p.path, draft and draft / p.name, weights_name=names[p.name]) for p in parts)
+        folder = source if recording is None else None
+        tasks = (
+            Task(p.path, draft and draft / p.name, weights_name=names[p.name], folder=folder)
+            for p in parts
+        )
         members = [Member(task, p.options, p.share) for task, p in zip(tasks, parts, strict=True)]
         assemble = None if recording else partial(_assemble, parts, others)
         reports = optimize_bundle(Bundle(members, assemble), options, progress)
@@ -70,6 +84,9 @@ def optimize_folder(
                 write_manifest(
                     draft, [Entry(m.digest, m.source, _used(m.name, r)) for m, r in pairs]
                 )
+            if generates:
+                config = json.dumps(reports[0].details["genai_config"], indent=2)
+                (draft / Genai.config_name).write_text(config + "\n")
             move_in(draft, target)
             for part, report in zip(parts, reports, strict=True):
                 report.output = str(target / part.name)

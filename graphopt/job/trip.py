@@ -38,9 +38,11 @@ from graphopt.targets import target_for
 from graphopt.verification import Verification
 
 if TYPE_CHECKING:
+    from graphopt.job.genai import GenaiJob
     from graphopt.job.narrowing import Narrowing
     from graphopt.precision.layer import Offer
     from graphopt.precision.search import Search
+    from graphopt.verification.generation import GenerationVerifier
     from graphopt.verification.verifier import Verifier
 
 
@@ -65,6 +67,7 @@ class Trip:
 
     staged: StagedModel  # the best result so far
     search: Search | None = None
+    verifier: Verifier | GenerationVerifier | None = None
 
     def __init__(
         self, task: Task, options: Options, progress: Progress, worker: Worker, files: ExitStack
@@ -76,6 +79,11 @@ class Trip:
         original = self._read()
         self._unedited: Model | None = original
         self.placement.read_files.add(original.weight_files)
+        self.genai: GenaiJob | None = None
+        if target_for(options).generates:
+            from graphopt.job.genai import GenaiJob
+
+            self.genai = GenaiJob(original, options, task.folder)
         self._rehearse()
         require_fitting_state(options, original)
         self.sets = given_sets(original, options, self.placement.source)
@@ -93,7 +101,9 @@ class Trip:
 
     def start(self, processes: ExitStack) -> None:
         """Makes and verifies the float result, and prepares a `search` if it is to be narrowed."""
-        self.verifier = processes.enter_context(self._verifier()) if self.options.verify else None
+        if self.options.verify:
+            self.verifier = self._verifier()
+            processes.push(self.verifier)
         self._accept(*self._verified(Plan()))
         report, dtype = self.report, self.options.dtype or ""
         if self.narrowing is None or objection(self.options, report.verification):
@@ -116,6 +126,9 @@ class Trip:
         if self.verifier and report.verification.status == "verified" and report.edits:
             self.progress("time")
             report.speed = self.verifier.speed()
+        if self.genai is not None:
+            name = Path(str(self.source)).relative_to(self.placement.task.folder or "").as_posix()
+            report.details["genai_config"] = self.genai.config(self.staged.model, name)
         report.after = Census.of(self.staged.model, self.staged.size)
         report.objection = report.objection or objection(self.options, report.verification)
 
@@ -124,7 +137,7 @@ class Trip:
         log = Log(self.options.diff and is_draft, plan.limit, plan.banned)
         if plan.forms is None:
             model, self._unedited = self._unedited or self._read(), None
-            stages, self._dumps = PIPELINE, count(1)
+            stages, self._dumps = self.genai.stages if self.genai else PIPELINE, count(1)
         else:
             assert self.narrowing is not None
             model, search, forms = self.narrowing.float_copy(), self.narrowing.search, plan.forms
@@ -198,11 +211,13 @@ class Trip:
             options = replace(options, passes=(), rename={} if options.as_step else options.rename)
             transform(self._read(), options, stages=REHEARSAL)
 
-    def _verifier(self) -> Verifier:
+    def _verifier(self) -> Verifier | GenerationVerifier:
         """Under a floor, the search runs every set, so the first few will do here."""
         from graphopt.verification.verifier import KEPT_SETS
 
         sets, options = self.sets, self.options
+        if self.genai is not None:
+            return self.genai.verifier(self.source, options, sets)
         if options.dtype in QUANTIZED_BITS:
             sets = sets.part(slice(max(KEPT_SETS, len(options.expect))))
         return verifier_for(self.source, self.float_options, True, self.progress, sets)

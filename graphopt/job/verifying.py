@@ -53,13 +53,16 @@ def verifier_for(
     original = subject_of(source, options.outputs)
     # If nothing is converted, nothing is forgiven.
     policy = policy_for(options, interior, options.dtype == "fp32" and has_halves(original.model))
-    seconds = policy.timeout + _SECONDS_PER_BYTE * stored_size(source, original.model)
-    policy = replace(
-        policy, timeout=seconds if options.verify_timeout is None else options.verify_timeout
-    )
+    policy = replace(policy, timeout=seconds_to_verify(source, original.model, options))
     return Verifier(
         original, policy, sets or given_sets(original.model, options, path_of(source)), progress
     )
+
+
+def seconds_to_verify(source: Source, original: Model, options: Options) -> float:
+    if options.verify_timeout is not None:
+        return options.verify_timeout
+    return Policy.timeout + _SECONDS_PER_BYTE * stored_size(source, original)
 
 
 def policy_for(options: Options, interior: bool = True, is_widened: bool = False) -> Policy:

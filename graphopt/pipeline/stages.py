@@ -79,7 +79,7 @@ _MAKE_LOADABLE = (
     Once(fit_target.NAME, fit_target.require_loadable),
 )
 
-PIPELINE: tuple[Once | Rounds, ...] = (
+_OPTIMIZE: tuple[Once | Rounds, ...] = (
     *_SURGERY,
     Once("lookup-tables", lookup_tables.mark_distributed),
     _PROTECT,
@@ -103,12 +103,16 @@ PIPELINE: tuple[Once | Rounds, ...] = (
     Once("dtype", widen),
     _REPAIR,
     Rounds(with_late_passes=True),
-    *_MAKE_LOADABLE,
-    _RENAME,
-    Once("surgery", surgery.ready_weights, needs_shapes=False),
 )
+_FINISH = (*_MAKE_LOADABLE, _RENAME, Once("surgery", surgery.ready_weights, needs_shapes=False))
+PIPELINE = (*_OPTIMIZE, *_FINISH)
 
 Stage = Once | Rounds
+
+
+def genai_stages(convert: Once) -> tuple[Stage, ...]:
+    """The conversion comes last, when the passes have made one node of each attention."""
+    return (*_OPTIMIZE, convert, Rounds(), *_FINISH)
 
 
 def narrowing_stages(dtype: str | None, narrow: Callable[[Rewriter], None]) -> tuple[Stage, ...]:

@@ -2,6 +2,7 @@
 
 from graphopt.errors import GraphoptError
 from graphopt.ir.target import Target
+from graphopt.runtimes.genai import Genai
 from graphopt.runtimes.onnxruntime import OrtSession
 from graphopt.runtimes.opencv import OpenCvSession
 from graphopt.runtimes.openvino import OpenVinoSession
@@ -10,6 +11,7 @@ from graphopt.runtimes.session import Mode, Openable, Refused, RunFailed, Sessio
 
 __all__ = [
     "RUNTIMES",
+    "Genai",
     "Mode",
     "Openable",
     "OrtSession",

@@ -5,9 +5,9 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from graphopt.errors import GraphoptError
-from graphopt.ir.target import Quirk, Target
+from graphopt.ir.target import Quirk, SlowCase, Target
 from graphopt.options import Options
-from graphopt.runtimes import OrtSession
+from graphopt.runtimes import Genai, OrtSession
 from graphopt.targets import onnxruntime, opencv, openvino
 from graphopt.targets.onnxruntime import ONNXRUNTIME
 from graphopt.targets.onnxruntime_versions import VERSIONS, with_flawed_attention
@@ -57,10 +57,12 @@ def target_named(given: str) -> Target:
     `onnxruntime` alone is the installed version.
     """
     name, has_version, version = str(given).lower().partition(":")
-    if name not in TARGETS:
-        near = get_close_matches(name, TARGETS, 1)
+    if name == Genai.name and not has_version:
+        return _under_genai(onnxruntime_of(OrtSession.version()))
+    if name not in (*TARGETS, Genai.name):
+        near = get_close_matches(name, [*TARGETS, Genai.name], 1)
         hint = f" (did you mean {near[0]}?)" if near else ""
-        known = ", ".join([*TARGETS, f"{ONNXRUNTIME.name}:VERSION"])
+        known = ", ".join([*TARGETS, Genai.name, f"{ONNXRUNTIME.name}:VERSION"])
         raise GraphoptError(f"there is no target {given!r}{hint}; the targets are {known}")
     if not has_version:
         return onnxruntime_of(OrtSession.version()) if name == ONNXRUNTIME.name else TARGETS[name]
@@ -75,6 +77,12 @@ def target_named(given: str) -> Target:
             f"and the versions go from {oldest} to {newest}"
         )
     return VERSIONS[release[1]]
+
+
+def _under_genai(target: Target) -> Target:
+    """GroupQueryAttention needs no help with grouped heads."""
+    slow = {**target.slow_cases, SlowCase.GROUPED_HEADS: 0}
+    return replace(target, generates=True, slow_cases=slow)
 
 
 def onnxruntime_of(version: str) -> Target:

@@ -20,6 +20,7 @@ class Speed:
     seconds_after: float
     shapes: dict[str, list[int]]
     made_up_sizes: bool
+    prompt: "Speed | None" = None  # of a decoder, whose other figures are for one token
 
     @property
     def within_noise(self) -> bool:
@@ -32,4 +33,5 @@ class Speed:
         return self.runs >= ENOUGH_RUNS and self.high < _FELT_SLOWDOWN and is_felt
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"within_noise": self.within_noise}
+        prompt = None if self.prompt is None else self.prompt.to_json()
+        return asdict(self) | {"within_noise": self.within_noise, "prompt": prompt}

@@ -44,7 +44,9 @@ def optimize(
         list[Path], Argument(help="ONNX files, Paddle programs, or one folder or recording.")
     ],
     output: flags.Output = None,
-    target: Annotated[str | None, Option(help="onnxruntime[:VERSION], openvino or opencv.")] = None,
+    target: Annotated[
+        str | None, Option(help="onnxruntime[:VERSION], onnxruntime-genai, openvino or opencv.")
+    ] = None,
     dtype: Annotated[str | None, Option(metavar="int8", help="int8, int4, fp16 or fp32.")] = None,
     inputs: flags.Inputs = None,
     input_shape: Annotated[

@@ -214,6 +214,14 @@ def attention(node: Node, _: Analysis) -> list[Type]:
     return [Type(query.dtype, sizes), *caches, Type(query.dtype, [None] * 4)]
 
 
+@shape_rule("com.microsoft.GroupQueryAttention")
+def grouped_attention(node: Node, _: Analysis) -> list[Type]:
+    """Without keys of its own, the first input holds them too."""
+    query = node.inputs[0]
+    sizes = query.shape if node.input(1) is not None else [None] * 3
+    return [Type(query.dtype, sizes), *(Type(v.dtype, [None] * 4) for v in node.inputs[3:5])]
+
+
 def _grown_cache(past: Value | None, new: Value) -> Type:
     if past is None or past.shape is None or new.shape is None:
         return Type(new.dtype, [None] * 4)
