@@ -63,7 +63,9 @@ class GenerationVerifier:
     def check(self, candidate: Subject, in_half: bool = False) -> Verification:
         return self._check(candidate, _TOLERANCE)
 
-    def check_quantized(self, candidate: Subject, in_float: Verification) -> Verification:
+    def check_quantized(
+        self, candidate: Subject, _float_file: Openable, in_float: Verification
+    ) -> Verification:
         """It must run and give finite logits. Its answers are held to a floor elsewhere."""
         verdict = self._check(candidate, np.inf)
         return in_float if verdict.status == "verified" else verdict
