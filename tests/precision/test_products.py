@@ -108,10 +108,25 @@ def test_the_largest_inputs_and_weights_do_not_saturate(tmp_path):
         )
 
 
-def test_a_token_of_zeros_stays_zero(tmp_path):
+@pytest.mark.parametrize("target", [None, "onnxruntime"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_token_of_zeros_stays_zero(tmp_path, target, rows):
     model = sketch("float[N,64] x", "y = MatMul(x, w)", w=normal(64, 48))
-    result = in_form(model, ProductForm(Scheme.BY_TOKEN), tmp_path)
-    assert not run(result, {"x": np.zeros((2, 64), np.float32)})["y"].any()
+    result, x = in_form(model, ProductForm(Scheme.BY_TOKEN), tmp_path, target), normal(rows, 64)
+    x[0] = 0
+    assert not run(result, {"x": x})["y"][0].any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_bias"), [((1, 1, 48), True), ((1, 1, 1, 48), False), ((48, 1, 1), False)]
+)
+def test_a_bias_may_have_leading_axes(tmp_path, shape, is_bias):
+    weights = {"w": normal(64, 48), "b": normal(*shape)}
+    model = sketch("float[1,S,64] x", "a = MatMul(x, w) y = Add(a, b)", **weights)
+    form = ProductForm(Scheme.STATIC, limits=(-5, 5))
+    result = in_form(model, form, tmp_path, "onnxruntime")
+    assert any(node.op_type == "Add" for node in result.graph.node) != is_bias
+    assert_near(model, result, {"x": normal(1, 3, 64)}, form)
 
 
 def test_branches_share_one_weight(tmp_path):

@@ -34,6 +34,15 @@ def test_each_step_around_a_product_takes_time(tmp_path, labels):
     assert found["8-bit weights"] == found["float"]
 
 
+@pytest.mark.parametrize(("rest", "is_free"), [("Relu(p)", True), ("Add(p, n)", False)])
+def test_a_normalization_takes_up_smoothing(tmp_path, rest, is_free):
+    body = f"n = LayerNormalization(x, g) p = MatMul(n, w) y = {rest}"
+    model = sketch("float[128,64] x", body, opset=17, g=normal(64), w=normal(64, 64))
+    _, (layer,), calibration = calibrated(model, tmp_path, [{"x": normal(128, 64)}])
+    found = {offer.label: offer.nanoseconds for offer in layer.study(calibration).offers}
+    assert (found["static int8, smoothed"] == found["static int8"]) == is_free
+
+
 def test_a_single_row_waits_for_its_weights(tmp_path):
     found = times(tmp_path, 1, 1024)
     assert is_rising([found[label] for label in ("4-bit blocks", "8-bit blocks", "float")])

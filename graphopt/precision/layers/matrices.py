@@ -126,6 +126,8 @@ def _product(node: Node, outputs: int) -> Product:
         return Product(node, third if is_bias else None, node.output)
     if user is not None and user.op == "Add" and user.graph is node.graph:
         for _, other in either_order(user):
-            if other.tensor is not None and other.shape == (outputs,):
+            is_row = other.tensor is not None and other.tensor.size == outputs
+            keeps_rank = other.rank == 1 or user.output.rank == node.output.rank is not None
+            if is_row and keeps_rank and (other.shape or ())[-1:] == (outputs,):
                 return Product(node, other, user.output)
     return Product(node, None, node.output)

@@ -51,7 +51,7 @@ def write_products(
                     key = product.data, product.node.graph
                     if key not in inputs:
                         rows = _rows(build, product)
-                        inputs[key] = _input(build, rows, for_input(form, kernel), layer.inputs)
+                        inputs[key] = _input(build, rows, form, kernel, layer.inputs)
                     result = weights.product(product, inputs[key])
                     rewriter.replace(product.result, _as_before(build, product, result))
                 for node in matrix.lookups:
@@ -75,8 +75,8 @@ def _as_before(build: Builder, product: Product, rows: Value) -> Value:
     return build.Transpose(rows, perm=[0, last, *range(1, last)]) if product.is_of_pixels else rows
 
 
-def _input(build: Builder, x: Value, form: ProductForm, width: int) -> _Input:
-    each, last = form.preparation, (x.rank or 1) - 1
+def _input(build: Builder, x: Value, form: ProductForm, kernel: Kernel, width: int) -> _Input:
+    each, last = for_input(form, kernel).preparation, (x.rank or 1) - 1
     x = x if each.centre is None else build.Sub(x, each.centre)
     x = _mixed(build, x if each.gains is None else build.Mul(x, each.gains), each, last, width)
     if form.scheme is Scheme.DYNAMIC:
@@ -88,7 +88,10 @@ def _input(build: Builder, x: Value, form: ProductForm, width: int) -> _Input:
         zero = build.constant(round(-low / step), dtypes.UINT8)
         return _Input(build.QuantizeLinear(x, np.float32(step), zero), zero, step)
     if form.scheme is Scheme.BY_TOKEN:
-        ranges = build.Max(build.ReduceMax(build.Abs(x), axes=[last]), _SMALLEST_RANGE)
+        ranges = build.ReduceMax(build.Abs(x), axes=[last])
+        # A true integer kernel multiplies by 0 whatever levels a row of zeros gets from 0 / 0.
+        if kernel is not Kernel.SCALED_INTEGERS:
+            ranges = build.Max(ranges, _SMALLEST_RANGE)
         zero = build.constant(128, dtypes.UINT8)
         data = build.QuantizeLinear(build.Div(x, ranges), np.float32(1 / 127), zero)
         return _Input(data, zero, 1 / 127, ranges)
@@ -143,12 +146,7 @@ class _Weights:
             attrs["accuracy_level"] = _ROUNDS_INPUT_TO_INT8
             result = self._own_operator(given.data, self.levels, self.scales, **attrs)
         elif self.kernel is Kernel.SCALED_INTEGERS:
-            scale = given.scale if isinstance(given.scale, Value) else np.float32(given.scale)
-            operands = given.data, self.operand, scale, self.scales, given.zero, None
-            if given.row_scales is None:
-                result, bias = self._own_operator(*operands, bias), None
-            else:
-                result = build.Mul(self._own_operator(*operands), given.row_scales)
+            result, bias = self._scaled_product(given, bias)
         elif self.kernel is Kernel.INTEGERS:
             result = self._integer_product(given)
         else:
@@ -160,6 +158,17 @@ class _Weights:
     def _own_operator(self, *inputs: object, **attrs: int) -> Value:
         domain, _, op_type = self.kernel.value.rpartition(".")
         return self.build.node(op_type, inputs, attrs, domain=domain).output
+
+    def _scaled_product(self, given: _Input, bias: Value | None) -> tuple[Value, Value | None]:
+        """With the bias that is left to add, since the kernel would scale it with the rows."""
+        if given.row_scales is None:
+            scale = given.scale if isinstance(given.scale, Value) else np.float32(given.scale)
+            operands = given.data, self.operand, scale, self.scales, given.zero, None, bias
+            return self._own_operator(*operands), None
+        assert not isinstance(given.scale, Value)
+        scales = self.stored.scales.numpy() * np.float32(given.scale)
+        result = self._own_operator(given.data, self.operand, given.row_scales, scales, given.zero)
+        return result, bias
 
     def _integer_product(self, given: _Input) -> Value:
         build = self.build

@@ -72,8 +72,8 @@ def test_a_run_with_a_freed_batch(monkeypatch):
     options = {"dtype": "int8", "input_shapes": {"x": ["N", 512]}}
     assert "independent in float" in str(optimize(model, **options).report.verification)
 
-    def for_all_rows(build, x, form, width):
-        return spell(build, x, replace(form, scheme=Scheme.DYNAMIC), width)
+    def for_all_rows(build, x, form, *rest):
+        return spell(build, x, replace(form, scheme=Scheme.DYNAMIC), *rest)
 
     monkeypatch.setattr(products, "_input", for_all_rows)
     with pytest.raises(GraphoptError, match="ties rows or tokens together"):
