@@ -250,7 +250,8 @@ def _integer_convolution(estimate: Estimate, node: Node) -> float:
         return 2.2 * rate if outputs % rates.block else rate
     filled = -(-each // rates.block) * rates.block / each
     product = inputs * taps * rates.multiply_add * filled
-    if groups == 1 and inputs % 4 == outputs % 8 == 0 and outputs >= rates.block:
+    is_even = groups == 1 and inputs % 4 == outputs % 8 == 0 and outputs >= rates.block
+    if is_even or not rates.unfolds:
         return product + rates.result + (taps - 1) * rates.tap * filled + shuffling
     # Any other is unfolded. A window's taps along a row take one copy, if they lie side by side.
     run = window[-1] if groups == 1 and max(node.attrs.get("dilations") or (1,)) == 1 else 1

@@ -193,6 +193,11 @@ OF_BYTES = Form(
 UNSIGNED_GATHER = Form(
     ("Gather",), "of uint8", lambda node, _: node.inputs[0].dtype == dtypes.UINT8
 )
+SCALES_BY_CHANNEL = Form(
+    ("QLinearConv",),
+    "with a scale for each output channel",
+    lambda node, _: (tensor := node.inputs[4].tensor) is not None and tensor.size > 1,
+)
 FOUR_BITS = Form(("QuantizeLinear", "DequantizeLinear"), "of 4-bit integers", _has_four_bits)
 EIGHT_BIT_BLOCKS = Form(
     ("com.microsoft.MatMulNBits",), "of 8 bits", lambda node, _: node.attrs.get("bits") == 8

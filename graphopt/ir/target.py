@@ -77,6 +77,9 @@ class Target:
     channel_block: int = 0  # of its convolutions, if the processor is known
     # x86 without VNNI adds two products of eight bits in 16. These are of neighbouring inputs.
     pairs_neighbours: bool = False
+    # It runs a layer in integers if its operands come from DequantizeLinear, and applies the
+    # operators after it to the sums, in float. Operators such as MatMulInteger it runs in float.
+    wants_pairs: bool = False
     own_operators: frozenset[str] = frozenset()  # with their domain, as `Node.op` has it
     generates: bool = False  # onnxruntime-genai drives it, so the model must be a decoder
 

@@ -93,7 +93,8 @@ def _float_options(original: Model, options: Options) -> Options:
     if original.training or options.as_step:
         raise GraphoptError("a training model can't be quantized, as its weights change")
     float_only = RULES_FOR_FLOAT_ONLY if options.inputs else ()
-    opset = options.opset or opset_for(original, QUANTIZED_BITS[options.dtype], target_for(options))
+    bits, target = QUANTIZED_BITS[options.dtype], target_for(options)
+    opset = options.opset or opset_for(original, bits, target, bool(options.inputs))
     skip = *options.skip, *names_of(TIMED_RULES), *float_only
     return replace(options, dtype=None, skip=skip, opset=opset)
 

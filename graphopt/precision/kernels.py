@@ -68,9 +68,18 @@ def weight_grid(scheme: Scheme, target: Target) -> Grid:
     return EIGHT_BITS if scheme is Scheme.STORED else EIGHT_BITS._replace(block=BLOCK)
 
 
+def has_qlinear_conv(target: Target) -> bool:
+    """Without a target, the result must also suit the runtimes that misread its scales."""
+    return target.is_chosen and forms.SCALES_BY_CHANNEL not in target.missing_forms
+
+
 def runs_in_integers(node: Node, target: Target, opset: int) -> bool:
     """Whether the target has all that this node of a region is written with."""
-    needs: list[str | forms.Form] = ["QuantizeLinear", "DequantizeLinear", "QLinearConv"]
+    if not has_qlinear_conv(target) and opset < SCALES_BY_AXIS_OPSET:
+        return False
+    if target.wants_pairs:  # it fuses the others by itself, and a ConvTranspose gains nothing
+        return node.op == "Conv"
+    needs: list[str | forms.Form] = ["QuantizeLinear", "DequantizeLinear"]
     more = {
         "Resize": [forms.INNER_TILE, forms.OPEN_ARGUMENT],
         "ConvTranspose": [forms.OPEN_ARGUMENT],

@@ -9,14 +9,18 @@ from graphopt.precision.kernels import (
     INTEGER_OPSET,
     SCALES_BY_AXIS_OPSET,
     Kernel,
+    has_qlinear_conv,
     product_kernel,
 )
+from graphopt.precision.regions.roles import LAYERS
 
 
-def opset_for(model: Model, bits: int, target: Target) -> int | None:
+def opset_for(model: Model, bits: int, target: Target, is_calibrated: bool) -> int | None:
     """One in which the target runs the operators on integers; None if the model's own will do."""
     has_int4 = product_kernel(Scheme.BLOCKS_4, target, INT4_OPSET) is Kernel.DEQUANTIZE
-    first = INTEGER_OPSET if target.computes_constants else SCALES_BY_AXIS_OPSET
+    has_regions = is_calibrated and any(node.op in LAYERS for node in model.walk())
+    has_pairs = target.wants_pairs or (has_regions and not has_qlinear_conv(target))
+    first = SCALES_BY_AXIS_OPSET if has_pairs or not target.computes_constants else INTEGER_OPSET
     first = INT4_OPSET if bits == 4 and has_int4 else first
     if model.opset < first:
         return first

@@ -11,6 +11,8 @@ import numpy as np
 from graphopt.runtimes.session import Mode, Openable, Session, Values
 
 _CONVERTER = "openvino.tools.ovc"
+# Where the processor can, it computes in bfloat16 or float16, and rounds what meets narrow weights.
+_EXACT: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 
 
 @cache
@@ -45,9 +47,8 @@ class OpenVinoSession(Session):
         return {op: time for op, time in seconds.items() if time}
 
     def _open(self, model: Openable, mode: Mode) -> None:
-        # On some processors it would compute in bfloat16 or float16.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
-        settings |= {"INFERENCE_NUM_THREADS": self.threads, "PERF_COUNT": self._counts_time}
+        settings = {"INFERENCE_NUM_THREADS": self.threads, "PERF_COUNT": self._counts_time}
+        settings |= {"ENABLE_CPU_PINNING": False} | ({} if mode is Mode.DEPLOYED else _EXACT)
         core, content = _library().Core(), model.content
         # It chooses its reader by the end of a file's name.
         by_path = isinstance(content, Path) and content.suffix == ".onnx"

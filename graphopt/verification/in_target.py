@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphopt.measure.worker import Died, Held, TimedOut, Worker
-from graphopt.runtimes import RUNTIMES, Openable, Refused, RunFailed, Session, Values
+from graphopt.runtimes import RUNTIMES, Mode, Openable, Refused, RunFailed, Session, Values
 from graphopt.verification.comparing.distance import distance
 from graphopt.verification.comparing.rounding import tolerance_for
 from graphopt.verification.policy import Policy
@@ -171,7 +171,8 @@ class _Runner:
         before, after = next(iter(samples.runs.values()))
         if before is None:
             raise Refused("the original does not run whole")
-        sessions, feeds = (self.runtime(original), self._session(file)), (before.feeds, after.feeds)
+        self.last = None  # to free its memory first
+        sessions, feeds = (self.runtime(original), self.runtime(file)), (before.feeds, after.feeds)
         for session, given in zip(sessions, feeds, strict=True):
             session.run(given)
         return speed_of(sessions, feeds, samples.are_real, samples.made_up_sizes)
@@ -179,7 +180,7 @@ class _Runner:
     def _session(self, file: Openable) -> Session:
         if self.last is None or self.last[0] != file:
             self.last = None  # to free its memory first
-            self.last = file, self.runtime(file)
+            self.last = file, self.runtime(file, Mode.PLAIN)
         return self.last[1]
 
     def _compared(self, name: str, answers: Values, results: Values, tolerance: float) -> _Outcome:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from graphopt.runtimes import Openable, OpenVinoSession
+from graphopt.runtimes import Mode, Openable, OpenVinoSession
 from tests.harness import optimized, run
 from tests.paddle.recorded import assert_computes_as_paddle, find_case, runs
 
@@ -27,7 +27,7 @@ def test_draws_without_replacement_follow_the_weights(folder_of):
 
 def assert_same_in_openvino(model, feeds):
     want = run(model, feeds)
-    got = OpenVinoSession(Openable(model.SerializeToString())).run(feeds)
+    got = OpenVinoSession(Openable(model.SerializeToString()), Mode.PLAIN).run(feeds)
     for name, array in want.items():
         np.testing.assert_allclose(got[name], array, 1e-4, 1e-4, err_msg=name)
 

@@ -12,6 +12,7 @@ from graphopt.precision.kinds import Kinds
 from graphopt.precision.layer import Calibration
 from graphopt.precision.store import Store
 from graphopt.runtimes import Mode
+from graphopt.runtimes.openvino import _library
 from graphopt.targets import speeds_of, target_for
 from graphopt.targets.speeds import IntegerImages
 from tests.harness import loaded
@@ -35,3 +36,12 @@ def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS, target="onnxruntime"
             store.note(probe, digests)
     estimate = Estimate(replace(speeds_of(target), integer_images=rates), {})
     return rewriter, layers, Calibration(bits, rewriter.model.opset, target, [estimate], store)
+
+
+def types_in_openvino(model, kind):
+    """What each of its kernels of this kind computes in."""
+    core = _library().Core()
+    read = core.read_model(model.SerializeToString())
+    compiled = core.compile_model(read, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    notes = [node.get_rt_info() for node in compiled.get_runtime_model().get_ordered_ops()]
+    return [n["runtimePrecision"].astype(str) for n in notes if n["layerType"].astype(str) == kind]

@@ -14,10 +14,12 @@ from graphopt.precision.forms import ConvolutionForm
 from graphopt.precision.kinds import CONVOLUTIONS
 from graphopt.precision.methods.filters import Filters, for_integers
 from graphopt.precision.regions.cut import Cut
+from graphopt.runtimes import Mode, Openable
+from graphopt.runtimes.openvino import OpenVinoSession
 from graphopt.targets.opencv import OPENCV
 from graphopt.targets.speeds import IntegerImages
 from tests.harness import loaded, ops, run, sketch
-from tests.precision.calibrating import calibrated, normal
+from tests.precision.calibrating import calibrated, normal, types_in_openvino
 
 SAME = "pads=[1,1,1,1]"
 
@@ -67,6 +69,13 @@ def error(model, result, shape=(2, 16, 10, 8)):
     return max(np.linalg.norm(b - a) / np.linalg.norm(a) for a, b in pairs)
 
 
+def error_in_openvino(model, result, shape=(2, 16, 10, 8)):
+    (feeds,) = images(1, 100, shape)
+    want = run(model, feeds)["y"]
+    got = OpenVinoSession(Openable(result.SerializeToString()), Mode.PLAIN).run(feeds)["y"]
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
 def deployed_ops(model, folder):
     options = ort.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(folder / "deployed.onnx"), 3
@@ -98,15 +107,35 @@ BETWEEN = {
 
 @pytest.mark.parametrize("form", [ConvolutionForm.INTEGERS, ConvolutionForm.GATED_BY_CHANNEL])
 @pytest.mark.parametrize("between", BETWEEN)
-def test_a_region_stays_in_integers(tmp_path, between, form):
+@pytest.mark.parametrize("target", ["onnxruntime", None])
+def test_a_region_stays_in_integers(tmp_path, between, form, target):
     uneven = form is ConvolutionForm.GATED_BY_CHANNEL and between not in ("clip", "swish", "split")
     model = network(f"{BETWEEN[between]} y = Conv<{SAME}>(c, u)", uneven=uneven)
-    result = in_forms(model, tmp_path, form)
+    result = in_forms(model, tmp_path, form, target=target)
     assert error(model, result) < 0.05
+    assert target or error_in_openvino(model, result) < 0.05
     empty = {"x": np.zeros((0, 16, 4, 4), "f")}
     assert not len(ort.InferenceSession(result.SerializeToString()).run(None, empty)[0])
     found = deployed_ops(result, tmp_path)
     assert found.count("QuantizeLinear") == found.count("DequantizeLinear") == 1
+
+
+@pytest.mark.parametrize("uneven", [False, True])
+@pytest.mark.parametrize("between", BETWEEN)
+def test_openvino_runs_every_convolution_in_integers(tmp_path, between, uneven):
+    model = network(f"{BETWEEN[between]} y = Conv<{SAME}>(c, u)", uneven=uneven)
+    result = in_forms(model, tmp_path, ConvolutionForm.INTEGERS, target="openvino")
+    limit = 0.15 if uneven else 0.05  # some of these mix weak channels with strong ones
+    assert max(error(model, result), error_in_openvino(model, result)) < limit
+    assert set(types_in_openvino(result, "Convolution")) == {"u8"}
+
+
+def test_openvino_pools_and_adds_what_is_rounded(tmp_path):
+    body = (
+        "e = Relu(a) f = MaxPool<kernel_shape=[1,2]>(e) g = Conv(f, p) c = Add(g, f) y = Conv(c, p)"
+    )
+    result = in_forms(network(body), tmp_path, ConvolutionForm.INTEGERS, target="openvino")
+    assert types_in_openvino(result, "Pooling") == ["u8"]
 
 
 @pytest.mark.parametrize("between", BETWEEN)

@@ -174,6 +174,8 @@ class Convolution(Layer):
         error = _error(self.node, filters, rounded.widened() / filters.by_input(grid.scales), given)
         noise = filters.sums(np.square(filters.weight), grid.noise(given.pixels))
         error = error + noise / _results_per_window(self.node)
+        if ranges.calibration.target.wants_pairs:  # the result is rounded only as a later input
+            return np.asarray(error)
         return np.asarray(error + ranges.grid(result).noise(ranges.clipped(result).pixels))
 
 

@@ -20,6 +20,7 @@ from graphopt.precision.regions.fastest import fastest_region
 from graphopt.precision.regions.roles import LAYERS, images_of
 from graphopt.precision.spellings.levels import Spelling
 from graphopt.precision.spellings.operators import SPELLINGS
+from graphopt.precision.spellings.pairs import write_pairs
 from graphopt.precision.spellings.products import write_products
 
 
@@ -33,7 +34,7 @@ def write_convolutions(
     for network in reversed(networks):
         roles = calibrated(network.roles, calibration)
         region = fastest_region(roles, calibration.workloads[-1], layers, layers)
-        _write_region(rewriter, Ranges(region, calibration, even))
+        _write_integers(rewriter, Ranges(region, calibration, even))
     widened: dict[Value, Value] = {}
     for node in (layer.node for layer, form in chosen if form is ConvolutionForm.STORED):
         with rewriter.edit("store_in_eight_bits", node) as build:
@@ -78,24 +79,28 @@ def _laid_out(numbers: Array, layer: Node) -> Array:
     return np.ascontiguousarray(numbers.reshape(-1, numbers.shape[2], *taps))
 
 
-def _write_region(rewriter: Rewriter, ranges: Ranges) -> None:
-    region = ranges.region
-    with rewriter.edit("compute_in_integers", next(iter(region))) as build:
-        spell = Spelling(build, ranges)
-        for node, role in region.items():
-            build.position = node.position
-            results = SPELLINGS[role](spell, node, *map(spell.levels, images_of(node, role)))
-            spell.made |= zip(node.outputs, results, strict=False)
-        spelled = {image.producer for image in spell.made}
-        for image, levels in spell.made.items():
-            if users := [user for user in image.uses if user not in spelled]:
-                build.position = image.producer.position if image.producer else 0
-                is_apart = any(_lies_between(user, spell) for user in users)
-                rewriter.replace(image, spell.floats(levels, is_apart))
+def _write_integers(rewriter: Rewriter, ranges: Ranges) -> None:
+    write = write_pairs if rewriter.target.wants_pairs else _write_region
+    with rewriter.edit("compute_in_integers", next(iter(ranges.region))) as build:
+        write(rewriter, Spelling(build, ranges))
     # Rules that look at one node would take apart what the runtime makes one kernel of.
     for node in build.nodes:
         if node.alive and node.op in ("QuantizeLinear", "DequantizeLinear", "Transpose"):
             node.output.pinned = node.inputs[0].pinned = True
+
+
+def _write_region(rewriter: Rewriter, spell: Spelling) -> None:
+    build = spell.build
+    for node, role in spell.ranges.region.items():
+        build.position = node.position
+        results = SPELLINGS[role](spell, node, *map(spell.levels, images_of(node, role)))
+        spell.made |= zip(node.outputs, results, strict=False)
+    spelled = {image.producer for image in spell.made}
+    for image, levels in spell.made.items():
+        if users := [user for user in image.uses if user not in spelled]:
+            build.position = image.producer.position if image.producer else 0
+            is_apart = any(_lies_between(user, spell) for user in users)
+            rewriter.replace(image, spell.floats(levels, is_apart))
 
 
 def _lies_between(node: Node, spell: Spelling) -> bool:

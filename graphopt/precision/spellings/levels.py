@@ -63,6 +63,11 @@ class Spelling:
     def operand(self, x: Levels) -> Value:
         return self.build.DequantizeLinear(x.value, *x.grid.parameters)
 
+    def weight(self, levels: Value, scales: Array) -> Value:
+        """onnxruntime makes a QLinearConv only if the zero points are given."""
+        factors = self.build.constant(np.float32(scales), name=f"{levels.name}.scale")
+        return self.build.DequantizeLinear(levels, factors, np.zeros(len(scales), np.int8), axis=0)
+
     def clipped(self, x: Value, low: float, high: float) -> Value:
         if low < 0.5 and high > TOP - 0.5:
             return x

@@ -1,8 +1,12 @@
-"""What is written as a QLinearConv."""
+"""What runs as a QLinearConv: that operator, or a Conv between DequantizeLinear and QuantizeLinear."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphopt.ir.graph import Node
+from graphopt.ir.graph import Node, Value
+from graphopt.ir.tensor import Array
+from graphopt.precision.kernels import has_qlinear_conv
 from graphopt.precision.methods.filters import Filters, corrected_bias, for_integers
 from graphopt.precision.methods.grids import TOP, Grid
 from graphopt.precision.regions.roles import channels_of
@@ -12,41 +16,83 @@ from graphopt.precision.spellings.upsampling import as_blocks
 _GATE_WEIGHT = 64  # the largest that never saturates, which leaves the bias the finest steps
 
 
+class Weights(NamedTuple):
+    levels: Value  # int8
+    scales: Array  # for each output channel, what a sum of 1 stands for
+    bias: Array
+
+
+def rounded_weights(spell: Spelling, node: Node, grid: Grid) -> Weights:
+    """For an input on this grid. Those of a ConvTranspose become a pointwise Conv's."""
+    weight, filters = node.inputs[1], Filters.of(node)
+    shape = weight.shape or ()
+    if node.op == "ConvTranspose":
+        filters = filters.by_tap()
+        shape = (*filters.weight.shape[1:], 1)
+    rounded = for_integers(filters, grid.scales, spell.build.target.pairs_neighbours)
+    widened = rounded.widened() / filters.by_input(grid.scales)
+    bias = corrected_bias(filters, widened, spell.ranges.seen(node.inputs[0]))
+    levels = rounded.levels.reshape(shape)  # type: ignore[arg-type]
+    return Weights(
+        spell.build.constant(levels, name=weight.name),
+        rounded.scales.ravel().astype(np.float64),
+        bias + filters.sums(widened, grid.bias),
+    )
+
+
 def convolution(spell: Spelling, node: Node, x: Levels) -> Results:
-    build, source, name = spell.build, node.inputs[0], node.inputs[1].name
+    source = node.inputs[0]
     if not x.grid.has_zero:
         x = spell.rounded(spell.floats(x, is_apart=True), source, np.ones(channels_of(source)))
-    filters, grid = Filters.of(node), spell.ranges.grid(node.output)
-    shape, spread, attrs = node.inputs[1].shape or (), grid.spread, node.attrs
+    grid, (levels, scales, bias) = (
+        spell.ranges.grid(node.output),
+        rounded_weights(spell, node, x.grid),
+    )
+    spread = np.resize(grid.spread, len(scales))  # a ConvTranspose has each channel for each tap
+    weights = Weights(levels, scales / spread, bias / spread)
     if node.op == "ConvTranspose":
-        filters, spread = filters.by_tap(), np.tile(spread, filters.weight.shape[3])
-        shape, attrs = (*filters.weight.shape[1:], 1), {}
-    rounded = for_integers(filters, x.grid.scales, build.target.pairs_neighbours)
-    widened = rounded.widened() / filters.by_input(x.grid.scales)
-    step, zero = x.grid.parameters
-    bias = corrected_bias(filters, widened, spell.ranges.seen(source))
-    bias = bias + filters.sums(widened, x.grid.bias)
-    scales = rounded.scales.ravel().astype(np.float64)
-    weight = rounded.levels.reshape(shape)  # type: ignore[arg-type]
-    operands = [
-        *(x.value, step, zero),
-        build.constant(weight, name=name),
-        build.constant(np.float32(scales / spread / step), name=f"{name}.scale"),
-        *(np.int8(0), *grid.parameters),
-        build.constant(np.rint(bias / scales).astype(np.int32), name=f"{name}.bias"),
-    ]
-    made = build.node("QLinearConv", operands, attrs)
-    build.ancestors[made] = node
-    return [Levels(made.output if node.op == "Conv" else as_blocks(build, made.output, node), grid)]
+        return [
+            Levels(as_blocks(spell.build, _layer(spell, x, weights, grid, {}, node), node), grid)
+        ]
+    return [Levels(_layer(spell, x, weights, grid, node.attrs, node), grid)]
 
 
 def gate_by_channel(spell: Spelling, x: Levels, start: float, end: float) -> Levels:
     """A convolution of one tap scales and shifts each channel, and its result saturates."""
-    channels, scales = len(x.grid.spread), x.grid.scales / _GATE_WEIGHT
-    weight = np.full((channels, *[1] * ((x.value.rank or 0) - 1)), _GATE_WEIGHT, np.int8)
-    grid, (step, zero) = Grid(1 / TOP, 0, np.ones(channels)), x.grid.parameters
-    bias = np.clip(np.rint((x.grid.bias - start) / scales), -(2**30), 2**30).astype(np.int32)
-    weighing = weight, np.float32(scales / step / (end - start)), np.int8(0)
-    operands = x.value, step, zero, *weighing, *grid.parameters, bias
-    gate = spell.build.QLinearConv(*operands, group=channels, kernel_shape=weight.shape[2:])
-    return Levels(gate, grid)
+    channels, width = len(x.grid.spread), end - start
+    taps = np.full((channels, *[1] * ((x.value.rank or 0) - 1)), _GATE_WEIGHT, np.int8)
+    scales, bias = x.grid.scales / _GATE_WEIGHT / width, (x.grid.bias - start) / width
+    weights, grid = (
+        Weights(spell.build.constant(taps), scales, bias),
+        Grid(1 / TOP, 0, np.ones(channels)),
+    )
+    attrs = {"group": channels, "kernel_shape": taps.shape[2:]}
+    return Levels(_layer(spell, x, weights, grid, attrs), grid)
+
+
+def _layer(
+    spell: Spelling,
+    x: Levels,
+    weights: Weights,
+    grid: Grid,
+    attrs: dict[str, Any],
+    ancestor: Node | None = None,
+) -> Value:
+    build, name, (step, zero) = spell.build, weights.levels.name, x.grid.parameters
+    scales = np.asarray(weights.scales / step, np.float32)
+    sums = np.clip(np.rint(weights.bias / weights.scales), -(2**30), 2**30).astype(np.int32)
+    bias = build.constant(sums, name=f"{name}.bias")
+    if has_qlinear_conv(build.target):
+        weighing = weights.levels, build.constant(scales, name=f"{name}.scale"), np.int8(0)
+        operands = x.value, step, zero, *weighing, *grid.parameters, bias
+        made = build.node("QLinearConv", operands, attrs)
+        result = made.output
+    else:
+        bias = build.DequantizeLinear(bias, scales * step, axis=0)
+        made = build.node(
+            "Conv", [spell.operand(x), spell.weight(weights.levels, scales), bias], attrs
+        )
+        result = spell.on(made.output, grid).value
+    if ancestor is not None:
+        build.ancestors[made] = ancestor
+    return result

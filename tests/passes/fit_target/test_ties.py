@@ -4,7 +4,7 @@ import pytest
 from graphopt.ir.to_proto import model_to_proto
 from graphopt.options import Options
 from graphopt.passes.fit_target.ties import settle_ties
-from graphopt.runtimes import Openable, OpenVinoSession
+from graphopt.runtimes import Mode, Openable, OpenVinoSession
 from graphopt.targets import target_named
 from tests.harness import loaded, ops, run, sketch
 
@@ -25,7 +25,7 @@ def top_k(attributes="axis=0"):
 def test_the_earlier_of_equal_numbers_comes_first(axis, largest):
     model = top_k(f"axis={axis}, largest={largest}")
     result = settled(model)
-    session = OpenVinoSession(Openable(result.SerializeToString()))
+    session = OpenVinoSession(Openable(result.SerializeToString()), Mode.PLAIN)
     for size, k in [(8, 3), (8, 8), (100, 1), (9000, 200), (9000, 9000)]:
         x = np.random.default_rng(0).integers(0, size // 2, (size, 3)).astype(np.float32)
         feeds = {"x": np.ascontiguousarray(x.T if axis else x), "k": np.array([k])}
