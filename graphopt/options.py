@@ -29,6 +29,7 @@ class Options:
 
     input_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
     input_values: Mapping[str, Any] = field(default_factory=dict)
+    constant_weights: bool = False
     outputs: Sequence[str] = ()
     trust_dim_names: bool = False
 

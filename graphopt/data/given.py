@@ -53,6 +53,7 @@ class _Reader:
             raise GraphoptError("each --expect needs the --inputs that it belongs to")
         self.types = {value.name: _dtype(value) for value in model.graph.inputs}
         self.required = [value.name for value in model.graph.inputs if value.default is None]
+        self.constants = self.types.keys() - self.required if options.constant_weights else set()
         states = (v for v in model.graph.inputs if v.name in options.state.values())
         self.empty_states = {value.name: _zeros(value) for value in states}
         self.outputs = [value.name for value in model.graph.outputs]
@@ -86,6 +87,10 @@ class _Reader:
         for name, array in arrays.items():
             if name not in self.types:
                 raise unknown_name("input", name, self.types)
+            if name in self.constants:
+                raise GraphoptError(
+                    f"{name!r} is given, but --constant-weights makes it a constant"
+                )
             if name in pins and not fits_pin(shape := np.shape(array), pins[name]):
                 cause = f"{name!r} has the shape {list(shape)}, but is pinned to another"
                 raise GraphoptError(cause)

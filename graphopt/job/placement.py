@@ -62,6 +62,7 @@ class Placement:
         cuts = options.outputs or options.start_at or options.as_step
         pins = options.input_shapes or options.input_values or options.trust_dim_names
         layouts = options.input_layouts or options.output_layouts
+        pins = pins or options.constant_weights
         if cuts or pins or layouts or options.rename or raw_inputs(options):
             return "has other inputs or outputs"
         return None if report.verification.status == "verified" else "is not verified"

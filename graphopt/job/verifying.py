@@ -71,6 +71,7 @@ def policy_for(options: Options, interior: bool = True, is_widened: bool = False
         compares_interior=interior and not is_widened,
         pinned_shapes=options.input_shapes,
         pinned_values=options.input_values,
+        pins_defaults=options.constant_weights,
         kept_outputs=options.outputs,
         starts=options.start_at,
         renames=options.rename,

@@ -60,7 +60,7 @@ PASSES = (
 
 _SURGERY = (
     # A node that the pins cut off must not prove anything.
-    Once("specialize", surgery.apply_pins, needs_shapes=False),
+    Once("specialize", surgery.apply_pins, surgery.remarks_on_pins, needs_shapes=False),
     Once("surgery", surgery.cut_and_free, needs_shapes=False),
     Once("surgery", surgery.take_raw_data),
 )

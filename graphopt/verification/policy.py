@@ -16,6 +16,7 @@ class Policy:
 
     pinned_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
     pinned_values: Mapping[str, Any] = field(default_factory=dict)  # the result lacks these inputs
+    pins_defaults: bool = False  # and those that have a default
     kept_outputs: Sequence[str] = ()  # values of the original; none means its own outputs
     starts: Sequence[str] = ()  # values of the original that the result is fed
     renames: Mapping[str, str] = field(default_factory=dict)

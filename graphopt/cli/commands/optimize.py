@@ -73,6 +73,9 @@ def optimize(
     outputs: Annotated[Texts, _surgery("Keep only this output.", "NAME")] = None,
     rename: Annotated[Texts, _surgery("Rename an input or output.", "OLD=NEW")] = None,
     input_value: Annotated[Texts, _surgery("Make an input constant.", "X=1")] = None,
+    constant_weights: Annotated[
+        bool, _surgery("Make inputs with defaults constant.", None, "--constant-weights")
+    ] = False,
     input_type: Annotated[Texts, _surgery("Take raw data of this type.", "X:uint8")] = None,
     input_mean: Annotated[Texts, _surgery("Subtract this, by channel.", "X:A,B,C")] = None,
     input_std: Annotated[Texts, _surgery("Then divide by this.", "X:A,B,C")] = None,
@@ -116,6 +119,7 @@ def optimize(
         skip=pins.parse_names(skip or ()),
         input_shapes=pins.parse_shapes(input_shape or ()),
         input_values=pins.parse_values(input_value or ()),
+        constant_weights=constant_weights,
         outputs=outputs or (),
         trust_dim_names=trust_dim_names,
         start_at=start_at or (),

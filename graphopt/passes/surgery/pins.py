@@ -7,12 +7,15 @@ import numpy as np
 
 from graphopt.errors import GraphoptError, unknown_name
 from graphopt.ir import dtypes
-from graphopt.ir.graph import Graph, Value
+from graphopt.ir.graph import Graph, Model, Value
 from graphopt.ir.proto import ValueInfoProto
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array, Tensor
 from graphopt.ir.to_proto import info_of
 from graphopt.options import Options
+from graphopt.passes import Remarks
+
+_WORTH_A_NOTE = 4096  # bytes; less is more likely a setting, such as a threshold
 
 
 def apply_pins(rewriter: Rewriter, options: Options) -> None:
@@ -22,13 +25,42 @@ def apply_pins(rewriter: Rewriter, options: Options) -> None:
             pin_shape(rewriter, name, sizes)
     for name, given in options.input_values.items():
         value = tensor_input(graph, name)
-        with rewriter.edit("pin_value", value):
-            value.hold(Tensor.of(_as_array(value, given)))
-            value.default = value.declared = None
-            graph.inputs.remove(value)
-            graph.initializers[value] = None
+        _pin_value(rewriter, value, Tensor.of(_as_array(value, given)))
+    if options.constant_weights:
+        if options.as_step or _has_changing_weights(rewriter.model):
+            raise GraphoptError("--constant-weights does not suit a model that trains its weights")
+        for value in list(graph.inputs):
+            if value.default is not None:
+                _pin_value(rewriter, value, value.default)
     if options.outputs:
         _keep_outputs(rewriter, options.outputs)
+
+
+def remarks_on_pins(model: Model, options: Options) -> Remarks:
+    listed = [value.default for value in model.graph.inputs if value.default is not None]
+    size = sum(tensor.nbytes for tensor in listed)
+    if size < _WORTH_A_NOTE or options.as_step or _has_changing_weights(model):
+        return Remarks()
+    return Remarks(
+        notes=[
+            f"the model lists weights as inputs ({len(listed):,}), so callers may override them, and "
+            "they can't be folded or narrowed; --constant-weights makes them constants"
+        ]
+    )
+
+
+def _has_changing_weights(model: Model) -> bool:
+    """Whether it trains, or is one step of training."""
+    outputs = {value.name for value in model.graph.outputs}
+    return bool(model.training) or any(f"{v.name}.next" in outputs for v in model.graph.inputs)
+
+
+def _pin_value(rewriter: Rewriter, value: Value, tensor: Tensor) -> None:
+    with rewriter.edit("pin_value", value):
+        value.hold(tensor)
+        value.default = value.declared = None
+        value.graph.inputs.remove(value)
+        value.graph.initializers[value] = None
 
 
 def pin_shape(rewriter: Rewriter, name: str, sizes: Sequence[int | str]) -> None:

@@ -71,6 +71,8 @@ def require_same_interface(
     kept = [value for value in ours.input if value.name not in policy.pinned_values]
     before = {translation.name(value.name): value.type for value in kept}
     after = {value.name: value.type for value in theirs.input}
+    for name in defaulted(ours).difference(after) if policy.pins_defaults else ():
+        before.pop(name, None)
     for name in map(translation.name, policy.starts):
         if name not in before and after.pop(name, None) is None:
             raise Mismatch(f"the inputs lack {name!r}")

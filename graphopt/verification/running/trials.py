@@ -142,7 +142,7 @@ class _Trials:
                 for value in inputs
                 if value.default and value.default.dtype in types and value.name not in state
             }
-            if changes:
+            if changes and not self.policy.pins_defaults:
                 self._try(OVERRIDDEN, [self.base.feeds | changes])
 
     def _try(self, kind: str, sets: Iterable[Values], most: int = 1, always: bool = False) -> int:
