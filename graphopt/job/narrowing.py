@@ -19,7 +19,9 @@ from graphopt.measure.worker import Worker
 from graphopt.options import QUANTIZED_BITS, Options
 from graphopt.passes.lookup_tables import protect_marked
 from graphopt.passes.save_work import TIMED_RULES
-from graphopt.pipeline.running import Progress
+from graphopt.pipeline.running import Progress, transform
+from graphopt.pipeline.stages import WIDENING
+from graphopt.precision.half.sources import has_half_weights, store_as_halves
 from graphopt.precision.layer import Offer
 from graphopt.precision.layers.convolutions import RULES_FOR_FLOAT_ONLY
 from graphopt.precision.opsets import opset_for
@@ -45,7 +47,7 @@ class Narrowing:
     ) -> None:
         """Raises GraphoptError on bad options or inputs, before any long work."""
         self.options, self.worker, self.progress = options, worker, progress
-        self._start = time.monotonic()
+        self._start, self._was_half = time.monotonic(), False
         self.float_options = _float_options(original, options)
         self.keeps = _keeps(original, options, sets) if options.has_floor else None
         self.sets = translated(with_starts(sets, source, options, worker), options)
@@ -81,9 +83,27 @@ class Narrowing:
         return self.search
 
     def float_copy(self) -> Model:
-        model = read_model(self._float.path)
-        model.weight_files = self._float.model.weight_files
+        return _copy_of(self._float)
+
+    def widened(self, result: StagedModel) -> Model | None:
+        """Layers are quantized from float32. None unless this result has weights in float16."""
+        self._was_half = self.options.dtype in QUANTIZED_BITS and has_half_weights(result.model)
+        if not self._was_half:
+            return None
+        model = _copy_of(result)
+        transform(model, replace(self.float_options, dtype="fp32"), stages=WIDENING)
         return model
+
+    def apply(self, rewriter: Rewriter, forms: Sequence[Offer], kept_wide: frozenset[str]) -> None:
+        self.search.apply(rewriter, forms, kept_wide)
+        if self._was_half:
+            store_as_halves(rewriter)
+
+
+def _copy_of(staged: StagedModel) -> Model:
+    model = read_model(staged.path)
+    model.weight_files = staged.model.weight_files
+    return model
 
 
 def _float_options(original: Model, options: Options) -> Options:

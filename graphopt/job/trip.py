@@ -112,10 +112,13 @@ class Trip:
             did = "quantized this model" if dtype in QUANTIZED_BITS else "made this model float16"
             report.notes.append(f"graphopt has {did} before, so it stays as it is")
             return
+        in_float = self.staged
+        if (widened := self.narrowing.widened(in_float)) is not None:
+            in_float = self.files.enter_context(self.placement.staged(widened))
         # Beside the float file, since a runtime reads a candidate's weights from one folder.
-        folder = Path(tempfile.mkdtemp(dir=self.staged.path.parent))
+        folder = Path(tempfile.mkdtemp(dir=in_float.path.parent))
         self.search = self.narrowing.start(
-            self.staged, report.verification, folder, lambda forms: self.build(Plan(forms)).model
+            in_float, report.verification, folder, lambda forms: self.build(Plan(forms)).model
         )
 
     def finish(self, choices: Iterable[Sequence[Offer]] | None = None) -> None:
@@ -140,9 +143,9 @@ class Trip:
             stages, self._dumps = self.genai.stages if self.genai else PIPELINE, count(1)
         else:
             assert self.narrowing is not None
-            model, search, forms = self.narrowing.float_copy(), self.narrowing.search, plan.forms
+            model, apply, forms = self.narrowing.float_copy(), self.narrowing.apply, plan.forms
             stages = narrowing_stages(
-                self.options.dtype, lambda rewriter: search.apply(rewriter, forms, plan.kept_wide)
+                self.options.dtype, lambda rewriter: apply(rewriter, forms, plan.kept_wide)
             )
         options, dumps = self.float_options, self._dumps if is_draft else None
         remarks = transform(model, options, log, self.progress, self.referee, stages, dumps)

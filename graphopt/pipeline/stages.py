@@ -109,6 +109,9 @@ PIPELINE = (*_OPTIMIZE, *_FINISH)
 
 Stage = Once | Rounds
 
+# For a verified result in float16 that is to be quantized.
+WIDENING: tuple[Stage, ...] = (_PROTECT, _CHOOSE_LOADERS, Once("dtype", widen), _REPAIR, Rounds())
+
 
 def genai_stages(convert: Once) -> tuple[Stage, ...]:
     """The conversion comes last, when the passes have made one node of each attention."""
