@@ -50,7 +50,7 @@ def implied_size(layer: Node, data: Value) -> float | None:
         least = grouped.swapaxes(1, 2).reshape(len(grouped), squares.shape[1], -1).mean(2).min()
         terms = squares[0].size
     else:
-        axis = _axis_of_inputs(layer, weight) % squares.ndim
+        axis = axis_of_inputs(layer, weight) % squares.ndim
         terms = squares.shape[axis]
         least = np.moveaxis(squares, axis, 0).reshape(terms, -1).mean(1).min()
     return float(least * terms) ** -0.5 if least > 0 else np.inf
@@ -68,7 +68,7 @@ def _weight_of(layer: Node) -> Value | None:
     return next((v for v in given if v.tensor is not None and v.tensor.size and v.rank), None)
 
 
-def _axis_of_inputs(layer: Node, weight: Value) -> int:
+def axis_of_inputs(layer: Node, weight: Value) -> int:
     if layer.op == "Einsum":
         operands, _, result = layer.attrs["equation"].replace(" ", "").partition("->")
         letters = operands.split(",")[layer.inputs.index(weight)]

@@ -6,6 +6,8 @@ from enum import Enum
 from graphopt.precision.methods.smoothing import PLAIN, Preparation
 
 BLOCK = 32
+# Fewer, as a classifier's head sees, don't show how far new inputs will reach.
+ROWS_FOR_A_RANGE = 128
 # By bits, the error that a form may have for any one raw input that was never measured.
 MOST_UNMEASURED_ERROR = {8: 0.05, 4: 0.25}
 
@@ -40,6 +42,14 @@ class ProductForm:
     def bytes(self, inputs: int, outputs: int) -> int:
         scales = inputs // BLOCK if self.scheme in BLOCKS else 1
         return outputs * (inputs * self.bits // 8 + 4 * scales)
+
+
+@dataclass(frozen=True)
+class LstmForm:
+    """In integers, with this range for its input, and that from -1 to 1 for its state."""
+
+    low: float
+    high: float
 
 
 class ConvolutionForm(Enum):

@@ -16,6 +16,7 @@ class Kernel(Enum):
     INTEGERS = "MatMulInteger"
     SCALED_INTEGERS = "com.microsoft.MatMulIntegerToFloat"
     BLOCKS = "com.microsoft.MatMulNBits"
+    LSTM = "com.microsoft.DynamicQuantizeLSTM"
     # These two widen the weights of a product in float.
     CAST = "Cast"
     DEQUANTIZE = "DequantizeLinear"

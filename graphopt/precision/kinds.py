@@ -8,12 +8,14 @@ from graphopt.metadata.dtypes import record_dtype
 from graphopt.options import QUANTIZED_BITS
 from graphopt.precision.guards import drop_nan_guard
 from graphopt.precision.layer import Calibration, Kind, Layer, Offer, Study
-from graphopt.precision.layers import convolutions, products, stretches
+from graphopt.precision.layers import convolutions, lstm, products, stretches
 from graphopt.precision.spellings.convolutions import write_convolutions
 from graphopt.precision.spellings.products import write_products
+from graphopt.precision.spellings.stacks import write_stacks
 
 PRODUCTS = Kind(products.find_layers, write_products)
 CONVOLUTIONS = Kind(convolutions.find_layers, write_convolutions, convolutions.settle)
+STACKS = Kind(lstm.find_layers, write_stacks)
 STRETCHES = Kind(stretches.find_layers, stretches.write_halves)
 
 
@@ -22,7 +24,7 @@ class Kinds:
 
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
-        self._kinds = (PRODUCTS, CONVOLUTIONS) if dtype in QUANTIZED_BITS else (STRETCHES,)
+        self._kinds = (PRODUCTS, CONVOLUTIONS, STACKS) if dtype in QUANTIZED_BITS else (STRETCHES,)
 
     def find_layers(self, model: Model) -> list[Layer]:
         return [layer for kind in self._kinds for layer in kind.find(model)]

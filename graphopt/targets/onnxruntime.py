@@ -29,6 +29,7 @@ _ENDED_WITH_21 = (
     "GlobalLpPool MaxRoiPool RoiAlign"
 )
 _ENDED_WITH_27 = "Optional OptionalGetElement OptionalHasElement QuantizeLinear DequantizeLinear"
+_OWN = "MatMulNBits MatMulIntegerToFloat DynamicQuantizeLSTM"
 _QUIRKS_OF_OTHERS = {
     Quirk.MISHANDLES_EMPTY_INPUTS,
     Quirk.ATTENTION_SPOILS_MASKED_ROWS,
@@ -118,7 +119,7 @@ ONNXRUNTIME = Target(
     worth_an_opset={"Attention": 23, "RMSNormalization": 23},
     quirks=frozenset(Quirk) - _QUIRKS_OF_OTHERS,
     pairs_neighbours=True,
-    own_operators=frozenset({"com.microsoft.MatMulNBits", "com.microsoft.MatMulIntegerToFloat"}),
+    own_operators=frozenset(f"com.microsoft.{op}" for op in _OWN.split()),
     slow_cases={
         SlowCase.GATHER_ALONG_LAST_AXIS: 8,  # it copies one element at a time
         SlowCase.SOFTMAX_ALONG_INNER_AXIS: 2,  # it transposes there and back

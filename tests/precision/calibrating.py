@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
+import onnxruntime as ort
 
 from graphopt.analysis.time import Estimate
 from graphopt.io.packing import pack
@@ -15,7 +17,7 @@ from graphopt.runtimes import Mode
 from graphopt.runtimes.openvino import _library
 from graphopt.targets import speeds_of, target_for
 from graphopt.targets.speeds import IntegerImages
-from tests.harness import loaded
+from tests.harness import loaded, ops
 
 STAY_IN_INTEGERS = IntegerImages(edge=1e6)
 
@@ -36,6 +38,13 @@ def calibrated(model, folder, sets, rates=STAY_IN_INTEGERS, target="onnxruntime"
             store.note(probe, digests)
     estimate = Estimate(replace(speeds_of(target), integer_images=rates), {})
     return rewriter, layers, Calibration(bits, rewriter.model.opset, target, [estimate], store)
+
+
+def deployed_ops(model, folder):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "deployed.onnx"), 3
+    ort.InferenceSession(model.SerializeToString(), options)
+    return ops(onnx.load(options.optimized_model_filepath))
 
 
 def types_in_openvino(model, kind):

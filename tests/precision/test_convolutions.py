@@ -19,7 +19,7 @@ from graphopt.runtimes.openvino import OpenVinoSession
 from graphopt.targets.opencv import OPENCV
 from graphopt.targets.speeds import IntegerImages
 from tests.harness import loaded, ops, run, sketch
-from tests.precision.calibrating import calibrated, normal, types_in_openvino
+from tests.precision.calibrating import calibrated, deployed_ops, normal, types_in_openvino
 
 SAME = "pads=[1,1,1,1]"
 
@@ -74,13 +74,6 @@ def error_in_openvino(model, result, shape=(2, 16, 10, 8)):
     want = run(model, feeds)["y"]
     got = OpenVinoSession(Openable(result.SerializeToString()), Mode.PLAIN).run(feeds)["y"]
     return np.linalg.norm(got - want) / np.linalg.norm(want)
-
-
-def deployed_ops(model, folder):
-    options = ort.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(folder / "deployed.onnx"), 3
-    ort.InferenceSession(model.SerializeToString(), options)
-    return ops(onnx.load(options.optimized_model_filepath))
 
 
 NEAREST = 'mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"'

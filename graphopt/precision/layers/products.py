@@ -12,7 +12,14 @@ from graphopt.analysis.raw_values import scaling_with_inputs
 from graphopt.ir.graph import Graph, Model, Value
 from graphopt.ir.tensor import Array
 from graphopt.measure.probes import Place, Probe
-from graphopt.precision.forms import BLOCK, BLOCKS, MOST_UNMEASURED_ERROR, ProductForm, Scheme
+from graphopt.precision.forms import (
+    BLOCK,
+    BLOCKS,
+    MOST_UNMEASURED_ERROR,
+    ROWS_FOR_A_RANGE,
+    ProductForm,
+    Scheme,
+)
 from graphopt.precision.kernels import Kernel, product_kernel, table_kernel, weight_grid
 from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study
 from graphopt.precision.layers.heads import outputs_reached
@@ -23,8 +30,6 @@ from graphopt.precision.methods.samples import joined, some_pixels, some_rows, s
 from graphopt.precision.methods.smoothing import PLAIN, Preparation, block_for, preparations
 
 _MOST_COLUMNS = 192  # that are looked at, to predict errors quickly
-# Fewer, as a classifier's head sees, don't show how far new inputs will reach.
-_ROWS_FOR_A_RANGE = 128
 _TINY = 1e-30
 _LEAST_SIZE = 1e-15  # of an input's weights beside the largest, so that none is divided by 0
 
@@ -124,7 +129,7 @@ class Products(Layer):
             return
         block = block_for(self.inputs, sum(matrix.shape[1] for matrix in self.matrices))
         if rows:
-            integers = [Scheme.STATIC] * (rows >= _ROWS_FOR_A_RANGE)
+            integers = [Scheme.STATIC] * (rows >= ROWS_FOR_A_RANGE)
             integers += [Scheme.DYNAMIC] * all(each.has_one_row for each in self.products)
             integers = runnable(*integers, Scheme.BY_TOKEN)
             for each in preparations(samples, weights, block):

@@ -9,10 +9,10 @@ from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node, Value
 from graphopt.ir.rewriter import Rewriter
-from graphopt.ir.tensor import Array
 from graphopt.measure.probes import Place, Probe, Reduction
 from graphopt.precision.half.narrowing import narrow
 from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study
+from graphopt.precision.methods.samples import mean_square
 
 _SQUARED_ERROR = 2.0**-22 / 3  # relative, of a number that is rounded to 11 bits
 
@@ -21,7 +21,7 @@ class Stretch(Layer):
     def __init__(self, nodes: list[Node], unsized: Collection[Value]) -> None:
         self.nodes, self.name, self.operator = nodes, nodes[0].label, nodes[0].op
         self._unsized = [value for value in nodes[0].inputs if value in unsized]
-        self._size = Probe(Place.of(nodes[0].output), digest=_mean_square)
+        self._size = Probe(Place.of(nodes[0].output), digest=mean_square)
 
     def ranges(self) -> Iterator[tuple[Value, Probe]]:
         """Of all the floats that its nodes read and make."""
@@ -84,8 +84,3 @@ def _name(node: Node) -> str:
 def _is_layer(node: Node) -> bool:
     is_layer = facts.has(node, Trait.LAYER)
     return is_layer and bool(node.output.name) and node.output.dtype == dtypes.FLOAT
-
-
-def _mean_square(data: Array, _share: float, _rng: np.random.Generator) -> float:
-    finite = np.nan_to_num(data, posinf=0, neginf=0)
-    return float(np.square(finite, dtype=float).sum() / max(data.size, 1))

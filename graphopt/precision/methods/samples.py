@@ -25,6 +25,11 @@ def some_pixels(image: Array, share: float, rng: np.random.Generator) -> Array:
     return some_rows(np.moveaxis(image, 1, -1), share, rng)
 
 
+def mean_square(data: Array, _share: float, _rng: np.random.Generator) -> float:
+    finite = np.nan_to_num(data, posinf=0, neginf=0)
+    return float(np.square(finite, dtype=float).sum() / max(data.size, 1))
+
+
 def joined(visits: Sequence[Array]) -> Array | None:
     """None if there are no rows, or if a number is not finite."""
     visits = [rows for rows in visits if len(rows)]
