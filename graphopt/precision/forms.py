@@ -30,6 +30,7 @@ class ProductForm:
     scheme: Scheme
     preparation: Preparation = PLAIN
     limits: tuple[float, float] = (0, 0)  # of the input, for the static scheme
+    rounds_input: bool = True  # for blocks; if not, they are multiplied in float
 
     @property
     def bits(self) -> int:

@@ -15,6 +15,7 @@ INTEGER_OPSET, SCALES_BY_AXIS_OPSET, INT4_OPSET = 11, 13, 21
 class Kernel(Enum):
     INTEGERS = "MatMulInteger"
     SCALED_INTEGERS = "com.microsoft.MatMulIntegerToFloat"
+    PAIRS = "MatMul"  # with both operands from a DequantizeLinear
     BLOCKS = "com.microsoft.MatMulNBits"
     LSTM = "com.microsoft.DynamicQuantizeLSTM"
     # These two widen the weights of a product in float.
@@ -30,6 +31,9 @@ def product_kernel(scheme: Scheme, target: Target, opset: int) -> Kernel | None:
         return Kernel.DEQUANTIZE if opset >= SCALES_BY_AXIS_OPSET else None
     if opset < INTEGER_OPSET:
         return None
+    if scheme in INTEGER and target.wants_pairs:
+        is_fused = scheme is not Scheme.DYNAMIC and opset >= SCALES_BY_AXIS_OPSET
+        return Kernel.PAIRS if is_fused else None
     if scheme in INTEGER:
         rounding = "DynamicQuantizeLinear" if scheme is Scheme.DYNAMIC else "QuantizeLinear"
         if not target.takes([rounding, "MatMulInteger"], opset):
@@ -49,6 +53,11 @@ def for_input(form: ProductForm, kernel: Kernel | None) -> ProductForm:
     if kernel is not Kernel.CAST or preparation.block:
         return form
     return replace(form, preparation=replace(preparation, gains=None))
+
+
+def needs_own_weights(scheme: Scheme, kernel: Kernel | None, target: Target) -> bool:
+    """Unless such blocks serve one product of their own graph, every call widens them anew."""
+    return scheme is Scheme.BLOCKS_4 and kernel is Kernel.DEQUANTIZE and not target.wants_pairs
 
 
 def table_kernel(scheme: Scheme, target: Target, opset: int, is_tied: bool) -> Kernel | None:

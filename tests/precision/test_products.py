@@ -5,6 +5,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 
+import graphopt
 from graphopt.analysis.time import Estimate
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.to_proto import model_to_proto
@@ -14,11 +15,12 @@ from graphopt.precision.kinds import PRODUCTS
 from graphopt.precision.layer import Calibration
 from graphopt.precision.methods.smoothing import PLAIN, Preparation
 from graphopt.precision.store import Store
+from graphopt.runtimes import Mode, Openable, OpenVinoSession
 from graphopt.sources import read_model
 from graphopt.targets import speeds_of, target_for
 from tests.graph_text import assert_text
-from tests.harness import parse, run, sketch
-from tests.precision.calibrating import calibrated
+from tests.harness import ops, parse, run, sketch
+from tests.precision.calibrating import calibrated, deployed_ops, types_in_openvino
 
 RNG = np.random.default_rng(0)
 ALL_STEPS = Preparation(*np.float32(RNG.uniform([[-1], [0.5]], [[1], [1.5]], (2, 64))), 32)
@@ -41,21 +43,25 @@ def in_form(model, form, folder, target=None):
 
 
 def assert_near(model, result, feeds, form):
-    """With the runtime's optimizations on, and off."""
+    """With the runtime's optimizations on and off, and standard operators in OpenVINO too."""
     want = run(model, feeds)
     deployed = ort.InferenceSession(result.SerializeToString()).run(list(want), feeds)
-    for got in (deployed, run(result, feeds).values()):
+    answers = [deployed, run(result, feeds).values()]
+    if not any(node.domain for node in result.graph.node):
+        session = OpenVinoSession(Openable(result.SerializeToString()), Mode.PLAIN)
+        answers.append(session.run(feeds, names=list(want)).values())
+    for got in answers:
         for a, b in zip(want.values(), got, strict=True):
             assert a.shape == b.shape
             assert np.linalg.norm(b - a) <= np.linalg.norm(a) * (0.2 if form.bits == 4 else 0.04)
 
 
-@pytest.mark.parametrize("target", [None, "onnxruntime"])
+@pytest.mark.parametrize("target", [None, "onnxruntime", "openvino"])
 @pytest.mark.parametrize("preparation", [PLAIN, ALL_STEPS], ids=["plain", "prepared"])
 @pytest.mark.parametrize("scheme", Scheme)
 def test_each_form_is_close(tmp_path, scheme, preparation, target):
-    if scheme is Scheme.BLOCKS_8 and not target:
-        target = "onnxruntime"  # there is no standard spelling
+    if scheme is Scheme.BLOCKS_8 or (scheme is Scheme.DYNAMIC and target):
+        target = "onnxruntime"  # there is no standard spelling, or none that OpenVINO fuses
     body = "a = MatMul(x, w) y = Add(b, a) z = Gemm<transB=1>(r, v, c)"
     weights = {"w": normal(64, 48), "b": normal(48), "v": normal(20, 64)}
     model = sketch("float[N,S,64] x, float[M,64] r, float[M,20] c", body, "y, z", 21, **weights)
@@ -186,3 +192,60 @@ def test_a_range_for_each_run_needs_one_proved_row(tmp_path, shape, is_offered):
     _, (layer,), calibration = calibrated(model, tmp_path, [{"x": normal(*sizes)}])
     labels = {offer.label for offer in layer.study(calibration).offers}
     assert ("dynamic int8" in labels) == is_offered
+
+
+@pytest.mark.parametrize("scheme", [Scheme.STATIC, Scheme.BY_TOKEN])
+def test_openvino_multiplies_in_integers(tmp_path, scheme):
+    body, weights = "y = MatMul(x, w) z = MatMul(x, v)", {"w": normal(64, 48), "v": normal(64, 32)}
+    model = sketch("float[N,S,64] x", body, "y, z", **weights)
+    result = in_form(model, ProductForm(scheme, limits=(-4, 5)), tmp_path, "openvino")
+    assert types_in_openvino(result, "FullyConnected") == ["u8", "u8"]
+
+
+BRANCHES = "y = If(k) <then_branch = a () => (float[] p) {{ p = MatMul(x, w) }}, else_branch = b () => (float[] q) {{ {} }}>"
+
+
+@pytest.mark.parametrize("sizes", ["N,512", "N,S,512", "1,5,512"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m = MatMul(x, w) y = Relu(m)",
+        "m = MatMul(x, w) a = Add(m, c) y = Clip(a, 0.0, 6.0)",
+        "m = MatMul(x, w) y = Add(m, x)",
+        BRANCHES.format("q = Neg(x)"),
+    ],
+)
+def test_onnxruntime_fuses_standard_four_bits(tmp_path, sizes, body):
+    model = sketch(f"float[{sizes}] x, bool k", body, w=normal(512, 512), c=normal(512))
+    result = graphopt.optimize(model, dtype="int4", require_verified=True).model
+    assert onnx.TensorProto.INT4 in {t.data_type for g in graphs(result) for t in g.initializer}
+    deployed_ops(result, tmp_path)
+    found = {node.op_type for g in graphs(onnx.load(tmp_path / "deployed.onnx")) for node in g.node}
+    assert "MatMulNBits" in found and "DequantizeLinear" not in found
+
+
+def graphs(model):
+    attributes = (each for node in model.graph.node for each in node.attribute)
+    return [model.graph, *(each.g for each in attributes if each.HasField("g"))]
+
+
+def test_a_shared_weight_gets_no_four_bits_that_each_call_would_widen():
+    body = "a = MatMul(x, w) t = Tanh(a) y = MatMul(t, w)"
+    model = sketch("float[N,512] x", body, w=normal(512, 512))
+    assert "DequantizeLinear" not in ops(graphopt.optimize(model, dtype="int4", verify=False).model)
+
+
+@pytest.mark.parametrize(
+    ("body", "is_rotated"),
+    [
+        ("h = Tanh(x) y = MatMul(h, w)", True),
+        ("e = Gather(w, i) t = Transpose(w) y = MatMul(e, t)", False),
+    ],
+)
+def test_unmeasured_four_bits_can_bear_one_range_for_a_row(tmp_path, body, is_rotated):
+    model = sketch("float[N,64] x, int64[N] i", body, w=normal(64, 64))
+    rewriter, (layer,), calibration = calibrated(model, tmp_path, [], bits=4)
+    (form,) = (o.form for o in layer.study(calibration).offers[1:] if o.form.bits == 4)
+    PRODUCTS.apply(rewriter, [(layer, form)], calibration)
+    (node,) = (each for each in rewriter.model.walk() if each.op_type == "MatMulNBits")
+    assert bool(form.preparation.block) == is_rotated == (node.attrs["accuracy_level"] == 4)

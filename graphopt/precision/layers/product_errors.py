@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphopt.ir.tensor import Array
-from graphopt.precision.forms import BLOCK, BLOCKS, ProductForm, Scheme
+from graphopt.precision.forms import BLOCK, ProductForm, Scheme
 from graphopt.precision.methods.rounding import Grid, round_weights
 from graphopt.precision.methods.smoothing import Preparation
 
@@ -52,7 +52,7 @@ def worst_error(weights: Array, sizes: Array, form: ProductForm, grid: Grid) -> 
     missed = round_weights(prepared, grid).widened() - prepared
     squares = np.square(Preparation(block=preparation.block).weights(missed)).mean(1, float)
     if form.scheme is not Scheme.STORED:  # it sets the step of all inputs that share its range
-        width = BLOCK if form.scheme in BLOCKS else len(weights)
+        width = BLOCK if form.scheme is Scheme.BLOCKS_8 else len(weights)  # as on Arm
         met = np.square(prepared).mean(1, float).reshape(-1, width).sum(1).repeat(width)
         squares += met / (12 * 127**2 * (preparation.block or 1))
     gains = 1 if preparation.gains is None else preparation.gains

@@ -75,7 +75,9 @@ def _input_time(form: ProductForm, kernel: Kernel | None, estimate: Estimate, co
 
 def _passes_after(form: ProductForm, kernel: Kernel | None, product: Product) -> float:
     """Over the result: to write it, to cast and scale it, to scale its rows, and to add a bias."""
-    is_one_kernel = kernel is Kernel.SCALED_INTEGERS or form.scheme is Scheme.DYNAMIC
+    is_one_kernel = (
+        kernel in (Kernel.SCALED_INTEGERS, Kernel.PAIRS) or form.scheme is Scheme.DYNAMIC
+    )
     by_token = form.scheme is Scheme.BY_TOKEN
     passes = 1.0 + 2 * (kernel is Kernel.INTEGERS and not is_one_kernel)
     passes += by_token * (0.6 if is_one_kernel else 1)  # that kernel scales its rows in place

@@ -20,7 +20,13 @@ from graphopt.precision.forms import (
     ProductForm,
     Scheme,
 )
-from graphopt.precision.kernels import Kernel, product_kernel, table_kernel, weight_grid
+from graphopt.precision.kernels import (
+    Kernel,
+    needs_own_weights,
+    product_kernel,
+    table_kernel,
+    weight_grid,
+)
 from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study
 from graphopt.precision.layers.heads import outputs_reached
 from graphopt.precision.layers.matrices import Matrix, find_matrices
@@ -63,7 +69,11 @@ class Products(Layer):
     def kernel(self, scheme: Scheme, calibration: Calibration) -> Kernel | None:
         if self.lookups:
             return table_kernel(scheme, calibration.target, calibration.opset, bool(self.products))
-        return product_kernel(scheme, calibration.target, calibration.opset)
+        kernel = product_kernel(scheme, calibration.target, calibration.opset)
+        is_shared = len(self.products) > len(self.matrices)
+        return (
+            None if is_shared and needs_own_weights(scheme, kernel, calibration.target) else kernel
+        )
 
     def study(self, calibration: Calibration) -> Study:
         floats = sum(4 * self.inputs * matrix.shape[1] for matrix in self.matrices)
@@ -85,6 +95,9 @@ class Products(Layer):
             for form, error, row_error in errors(
                 samples, weights, preparation, grids, is_measured and not self.lookups
             ):
+                if form.bits == 4 and self.lookups and not is_measured:
+                    # A head's input is far from centred, and Arm would round its rows whole.
+                    form = replace(form, rounds_input=False)
                 relative = [error / power] if self.products else []
                 relative += [row_error / of_rows] if self.lookups else []
                 is_stored = form.scheme is Scheme.STORED or not self.products
@@ -124,7 +137,10 @@ class Products(Layer):
 
         blocks = runnable(Scheme.BLOCKS_8) if calibration.bits == 8 else runnable(*BLOCKS)
         blocks = [] if self.inputs % BLOCK else blocks
-        yield PLAIN, [*runnable(Scheme.STORED), *blocks]
+        # On Arm, four bits round each row of the input as a whole, as the form by token does.
+        is_unmeasured = not rows and not self.lookups
+        by_token = [each for each in blocks if each is Scheme.BLOCKS_4 and is_unmeasured]
+        yield PLAIN, [*runnable(Scheme.STORED), *(each for each in blocks if each not in by_token)]
         if not self.products or any(not each.data.rank for each in self.products):
             return
         block = block_for(self.inputs, sum(matrix.shape[1] for matrix in self.matrices))
@@ -135,7 +151,7 @@ class Products(Layer):
             for each in preparations(samples, weights, block):
                 yield each, [*integers, *(blocks if each is not PLAIN else ())]
         elif not self.lookups:  # the input of a language model's head is far from centred
-            yield Preparation(block=block), runnable(Scheme.BY_TOKEN)
+            yield Preparation(block=block), [*runnable(Scheme.BY_TOKEN), *by_token]
 
     def _safe_for_any_input(
         self, choices: _Choices, weights: Array, calibration: Calibration

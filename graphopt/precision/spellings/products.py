@@ -9,15 +9,15 @@ from graphopt.ir import dtypes
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.rewriter import Rewriter
-from graphopt.precision.forms import BLOCK, BLOCKS, INTEGER, ProductForm, Scheme
-from graphopt.precision.kernels import Kernel, for_input
+from graphopt.precision.forms import BLOCK, BLOCKS, ProductForm, Scheme
+from graphopt.precision.kernels import Kernel, for_input, needs_own_weights
 from graphopt.precision.layer import Calibration
 from graphopt.precision.layers.matrices import Matrix, Product
 from graphopt.precision.layers.products import Products
 from graphopt.precision.methods.smoothing import Preparation, hadamard
 from graphopt.precision.spellings.matrices import Stored, stored_weights
 
-_ROUNDS_INPUT_TO_INT8 = 4  # an `accuracy_level`
+_IN_FLOAT, _ROUNDS_INPUT_TO_INT8 = 1, 4  # values of `accuracy_level`
 _SMALLEST_RANGE = np.float32(1e-20)
 
 
@@ -51,7 +51,8 @@ def write_products(
                     key = product.data, product.node.graph
                     if key not in inputs:
                         rows = _rows(build, product)
-                        inputs[key] = _input(build, rows, form, kernel, layer.inputs)
+                        given = _input(build, rows, form, kernel, layer.inputs)
+                        inputs[key] = _paired(build, given) if kernel is Kernel.PAIRS else given
                     result = weights.product(product, inputs[key])
                     rewriter.replace(product.result, _as_before(build, product, result))
                 for node in matrix.lookups:
@@ -98,12 +99,25 @@ def _input(build: Builder, x: Value, form: ProductForm, kernel: Kernel, width: i
     return _Input(x)
 
 
+def _paired(build: Builder, given: _Input) -> _Input:
+    """OpenVINO wants one DequantizeLinear for all products that read the input."""
+    data = build.DequantizeLinear(given.data, build.constant(given.scale, dtypes.FLOAT), given.zero)
+    return given._replace(data=data)
+
+
 def _mixed(build: Builder, x: Value, preparation: Preparation, last: int, width: int) -> Value:
     block, kept = preparation.block, [0] * last
     if not block:
         return x
     blocks = build.Reshape(x, shape=[*kept, width // block, block])
     return build.Reshape(build.MatMul(blocks, hadamard(block)), shape=[*kept, width])
+
+
+def _hinders_fusion(product: Product, bias: Value | None) -> bool:
+    """onnxruntime makes no MatMulNBits before a Relu or a Clip, or of a Gemm that adds rows."""
+    user = product.result.only_user
+    after = "Add" if product.addend is not None else user.op if user else ""
+    return after in ("Relu", "Clip") or (after == "Add" and bias is None)
 
 
 class _Weights:
@@ -113,7 +127,9 @@ class _Weights:
         self, build: Builder, matrix: Matrix, stored: Stored, form: ProductForm, kernel: Kernel
     ) -> None:
         self.build, self.matrix, self.stored, self.form = build, matrix, stored, form
-        build.graph, name = matrix.weight.graph, matrix.weight.name
+        self.must_be_fused = needs_own_weights(form.scheme, kernel, build.target)
+        owner = matrix.products[0].node if self.must_be_fused else matrix.weight
+        build.graph, name = owner.graph, matrix.weight.name
         self.levels = build.constant(stored.levels, name=f"{name}.levels")
         self.scales = build.constant(stored.scales, name=f"{name}.scales")
         self.kernel, self.is_packed = kernel, kernel is Kernel.BLOCKS
@@ -127,9 +143,9 @@ class _Weights:
         if self.form.scheme in BLOCKS:
             return build.DequantizeLinear(self.levels, self.scales, axis=0, block_size=BLOCK)
         levels = build.Transpose(self.levels, perm=[1, 0]) if self.matrix.lookups else self.levels
-        if self.form.scheme in INTEGER:
+        if self.kernel in (Kernel.INTEGERS, Kernel.SCALED_INTEGERS):
             return levels
-        if self.kernel is Kernel.DEQUANTIZE:
+        if self.kernel in (Kernel.DEQUANTIZE, Kernel.PAIRS):
             zeros = np.zeros(self.matrix.shape[1], np.int8)
             return build.DequantizeLinear(levels, self.scales, zeros, axis=1)
         widened = build.Mul(build.Cast(levels, to=dtypes.FLOAT), self.scales)
@@ -143,7 +159,7 @@ class _Weights:
         if self.is_packed:
             inputs, outputs = self.matrix.shape
             attrs = {"K": inputs, "N": outputs, "bits": self.form.bits, "block_size": BLOCK}
-            attrs["accuracy_level"] = _ROUNDS_INPUT_TO_INT8
+            attrs["accuracy_level"] = _ROUNDS_INPUT_TO_INT8 if self.form.rounds_input else _IN_FLOAT
             result = self._own_operator(given.data, self.levels, self.scales, **attrs)
         elif self.kernel is Kernel.SCALED_INTEGERS:
             result, bias = self._scaled_product(given, bias)
@@ -151,9 +167,12 @@ class _Weights:
             result = self._integer_product(given)
         else:
             result = build.MatMul(given.data, self.operand)
-        for addend in (bias, product.addend):
-            result = result if addend is None else build.Add(result, addend)
-        return result
+            result = result if given.row_scales is None else build.Mul(result, given.row_scales)
+        result = result if bias is None else build.Add(result, bias)
+        if self.must_be_fused and _hinders_fusion(product, bias):
+            result = build.Sum(result)  # a copy that onnxruntime does not drop
+            result.pinned = True
+        return result if product.addend is None else build.Add(result, product.addend)
 
     def _own_operator(self, *inputs: object, **attrs: int) -> Value:
         domain, _, op_type = self.kernel.value.rpartition(".")
