@@ -246,12 +246,13 @@ def _integer_convolution(estimate: Estimate, node: Node) -> float:
         outputs, inputs, taps = inputs * taps, outputs, 1
     each = max(outputs // groups, 1)
     if inputs == each == 1:
-        rate = rates.result + taps * (rates.depthwise_multiply_add + 1 / outputs)
-        return 2.2 * rate if outputs % rates.block else rate
+        rate = rates.result + taps * rates.depthwise_multiply_add
+        slow = (rate + taps / outputs) * (2.2 if outputs % rates.block else 1)
+        return slow if rates.has_slow_kernels else rate
     filled = -(-each // rates.block) * rates.block / each
     product = inputs * taps * rates.multiply_add * filled
     is_even = groups == 1 and inputs % 4 == outputs % 8 == 0 and outputs >= rates.block
-    if is_even or not rates.unfolds:
+    if is_even or not rates.has_slow_kernels:
         return product + rates.result + (taps - 1) * rates.tap * filled + shuffling
     # Any other is unfolded. A window's taps along a row take one copy, if they lie side by side.
     run = window[-1] if groups == 1 and max(node.attrs.get("dilations") or (1,)) == 1 else 1

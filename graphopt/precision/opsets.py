@@ -21,6 +21,8 @@ def opset_for(model: Model, bits: int, target: Target, is_calibrated: bool) -> i
     has_regions = is_calibrated and any(node.op in LAYERS for node in model.walk())
     has_pairs = target.wants_pairs or (has_regions and not has_qlinear_conv(target))
     first = SCALES_BY_AXIS_OPSET if has_pairs or not target.computes_constants else INTEGER_OPSET
+    if target.wants_pairs:  # no later stage raises an opset that was asked for
+        first = max(first, *target.worth_an_opset.values())
     first = INT4_OPSET if bits == 4 and has_int4 else first
     if model.opset < first:
         return first

@@ -33,12 +33,12 @@ SPEEDS = Speeds(
     blocked_ranks=frozenset({3, 4, 5}),
     # With AVX2. The layer before an edge rounds its results on the way out.
     integer_images=IntegerImages(
-        edge=0.05,
+        edge=0.02,
         block=8,
         multiply_add=0.012,
         depthwise_multiply_add=0.035,
         tap=0,
         result=0.25,
-        unfolds=False,
+        has_slow_kernels=False,
     ),
 )

@@ -24,7 +24,7 @@ class IntegerImages(NamedTuple):
     depthwise_multiply_add: float = 0.055
     tap: float = 0.2  # to start each tap of a window
     result: float = 0.25  # to round a sum
-    unfolds: bool = True  # the windows of a convolution with groups, or with odd channels
+    has_slow_kernels: bool = True  # for convolutions with groups, or with few or odd channels
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -202,7 +202,8 @@ def test_openvino_multiplies_in_integers(tmp_path, scheme):
     assert types_in_openvino(result, "FullyConnected") == ["u8", "u8"]
 
 
-BRANCHES = "y = If(k) <then_branch = a () => (float[] p) {{ p = MatMul(x, w) }}, else_branch = b () => (float[] q) {{ {} }}>"
+IN_BRANCH = """y = If(k) <then_branch = a () => (float[] p) { p = MatMul(x, w) },
+    else_branch = b () => (float[] q) { q = Neg(x) }>"""
 
 
 @pytest.mark.parametrize("sizes", ["N,512", "N,S,512", "1,5,512"])
@@ -212,7 +213,7 @@ BRANCHES = "y = If(k) <then_branch = a () => (float[] p) {{ p = MatMul(x, w) }},
         "m = MatMul(x, w) y = Relu(m)",
         "m = MatMul(x, w) a = Add(m, c) y = Clip(a, 0.0, 6.0)",
         "m = MatMul(x, w) y = Add(m, x)",
-        BRANCHES.format("q = Neg(x)"),
+        IN_BRANCH,
     ],
 )
 def test_onnxruntime_fuses_standard_four_bits(tmp_path, sizes, body):

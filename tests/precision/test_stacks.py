@@ -20,7 +20,8 @@ WEIGHTS = {
     "w": normal(1, 192, 64) / 8,
     "r": normal(1, 192, 64, seed=1) / 8,
 }
-PICK = "s = Slice(x, [0], [3], [2]) k = ReduceMax<keepdims=0>(s, [1]) i = ArgMax<axis=1, keepdims=0>(k)"
+PICK = """s = Slice(x, [0], [3], [2]) k = ReduceMax<keepdims=0>(s, [1])
+    i = ArgMax<axis=1, keepdims=0>(k)"""
 LAYERS = {
     "batched": "y = MatMul(x, e)",
     "experts": f"{PICK} g = Gather(e, i) y = MatMul(x, g)",

@@ -75,3 +75,9 @@ def test_a_node_that_slips_through_is_refused(monkeypatch):
     monkeypatch.setattr(Target, "takes", lambda *_: True)
     with pytest.raises(graphopt.GraphoptError, match=r"opencv 4.10 has no \w+ of (uint8|4-bit)"):
         graphopt.optimize(network(21), target="opencv", dtype="int4", verify=False)
+
+
+def test_openvino_still_gets_its_hard_swish():
+    body = "a = MatMul(x, w) g = HardSigmoid<alpha=0.16666667>(a) y = Mul(a, g)"
+    model = sketch("float[N,64] x", body, "y", 11, w=RNG.standard_normal((64, 64), "f"))
+    assert "HardSwish" in ops(graphopt.optimize(model, target="openvino", dtype="int8").model)

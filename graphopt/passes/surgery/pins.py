@@ -43,8 +43,8 @@ def remarks_on_pins(model: Model, options: Options) -> Remarks:
         return Remarks()
     return Remarks(
         notes=[
-            f"the model lists weights as inputs ({len(listed):,}), so callers may override them, and "
-            "they can't be folded or narrowed; --constant-weights makes them constants"
+            f"the model lists weights as inputs ({len(listed):,}), so callers may override "
+            "them, and they can't be folded or narrowed; --constant-weights makes them constants"
         ]
     )
 

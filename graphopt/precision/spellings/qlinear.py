@@ -1,4 +1,4 @@
-"""What runs as a QLinearConv: that operator, or a Conv between DequantizeLinear and QuantizeLinear."""
+"""What runs as a QLinearConv, be it written so or as a Conv between pairs."""
 
 from typing import Any, NamedTuple
 
