@@ -185,6 +185,6 @@ def test_weights_pass_64_only_where_the_pairs_are_known(narrowed, is_product, ta
     (levels,) = (
         onnx.numpy_helper.to_array(each)
         for each in result.graph.initializer
-        if each.data_type == onnx.TensorProto.INT8 and each.dims
+        if each.data_type == onnx.TensorProto.INT8 and len(each.dims) > 1
     )
     assert np.abs(levels).max() in largest

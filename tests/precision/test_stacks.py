@@ -56,7 +56,10 @@ def in_last_form(model, folder, sets, bits=8):
 @pytest.mark.parametrize(("bits", "limit"), [(8, 0.015), (4, 0.15)])
 @pytest.mark.parametrize("layer", LAYERS)
 def test_stored_weights_are_widened_at_load(tmp_path, layer, bits, limit):
-    model, feeds = graphopt.optimize(network(LAYERS[layer]), verify=False).model, {"x": normal(3, 5, 64)}
+    model, feeds = (
+        graphopt.optimize(network(LAYERS[layer]), verify=False).model,
+        {"x": normal(3, 5, 64)},
+    )
     result, offers = in_last_form(model, tmp_path, [feeds], bits)
     onnx.checker.check_model(result, full_check=True)
     want = run(model, feeds)["y"]

@@ -55,7 +55,9 @@ def _rounded(build: Builder, weight: Value) -> tuple[Value, Value, Array]:
     """The levels as [directions, inputs, gates * units], their scales, and their zero points."""
     numbers, grid = np.asarray(weight.array), weight_grid(Scheme.STATIC, build.target)
     directions, _, inputs = numbers.shape
-    gates = np.pad(numbers.reshape(directions, _GATES, -1, inputs), [(0, 0), (0, 0), (0, 2), (0, 2)])
+    gates = np.pad(
+        numbers.reshape(directions, _GATES, -1, inputs), [(0, 0), (0, 0), (0, 2), (0, 2)]
+    )
     parts = [round_weights(each.reshape(-1, inputs + 2).T, grid) for each in gates]
     scales = np.concatenate([each.scales for each in parts])
     return (

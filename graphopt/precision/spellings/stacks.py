@@ -52,7 +52,9 @@ def _stored(stack: Stack, form: ProductForm, calibration: Calibration) -> list[T
     sizes = input_sizes(matrix)
     rounded = round_weights(matrix / sizes, weight_grid(form.scheme, calibration.target))
     blocks = len(rounded.scales)
-    levels, scales = (np.moveaxis(each.reshape(blocks, -1, before, after), 2, 0) for each in rounded)
+    levels, scales = (
+        np.moveaxis(each.reshape(blocks, -1, before, after), 2, 0) for each in rounded
+    )
     if form.bits == 4:  # a block's first half goes into the low halves of its bytes
         low, high = np.split((levels + 8).astype(np.uint8), 2, axis=2)
         levels = low | high << 4
