@@ -34,13 +34,13 @@ def record(folder: Path, command: Sequence[str]) -> Recorded:
     with about(folder):
         earlier = _earlier_data(folder)
     with _scratch_in(folder) as scratch:
-        start = time.perf_counter()
+        began, start = time.time(), time.perf_counter()
         code = processes.run_in_front(command, {"notes": str(scratch)})
         seconds = time.perf_counter() - start
         with about(folder):
             data = scratch / f"{DATA}{os.urandom(6).hex()}"
             warnings = notes.read(str(scratch), "warning")
-            models = _collect(scratch, data, seconds, warnings)
+            models = _collect(scratch, data, began, seconds, warnings)
         if not models:
             raise GraphoptError(f"nothing was recorded: {_why_nothing(code, warnings)}")
         with about(folder):
@@ -102,15 +102,17 @@ def _why_nothing(code: int, warnings: list[str]) -> str:
     )
 
 
-def _collect(scratch: Path, data: Path, seconds: float, warnings: list[str]) -> list[Any]:
+def _collect(
+    scratch: Path, data: Path, began: float, seconds: float, warnings: list[str]
+) -> list[Any]:
     """The index's entry for each model that ran. Their files go into `data`."""
     from graphopt.apps.samples import write_sample
 
     totals = {kept: _totals(kept) for kept in scratch.iterdir() if kept.is_dir()}
     # Threads and processes together may spend more time in models than passes on the clock.
-    whole = max(seconds, sum(spent for _, spent in totals.values()))
+    whole = max(seconds, sum(spent for _, spent, _ in totals.values()))
     entries: list[Any] = []
-    for kept, (calls, spent) in sorted(totals.items(), key=lambda item: -item[1][1]):
+    for kept, (calls, spent, first) in sorted(totals.items(), key=lambda item: -item[1][1]):
         if not calls:
             continue
         sources = list(filter(None, map(json.loads, notes.read(str(kept), "source"))))
@@ -134,6 +136,7 @@ def _collect(scratch: Path, data: Path, seconds: float, warnings: list[str]) -> 
                 "digest": kept.name,
                 "onnxruntime": notes.read(str(kept), "version"),
                 "calls": calls,
+                "first_call": first - began,
                 "seconds": spent,
                 "share": spent / whole,
                 "state": state,
@@ -146,10 +149,11 @@ def _collect(scratch: Path, data: Path, seconds: float, warnings: list[str]) -> 
     return entries
 
 
-def _totals(kept: Path) -> tuple[int, float]:
+def _totals(kept: Path) -> tuple[int, float, float]:
     contents = [file.read_bytes() for file in kept.glob("*.totals")]
     each = [TOTALS.unpack(content) for content in contents if content]
-    return sum(int(calls) for calls, _ in each), sum(seconds for _, seconds in each)
+    calls, seconds, firsts = zip(*each or [(0, 0, 0)], strict=True)
+    return int(sum(calls)), sum(seconds), min(firsts)
 
 
 def _holds(path: str, kept: Path) -> bool:

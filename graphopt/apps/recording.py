@@ -21,6 +21,7 @@ class RecordedModel:
     digest: str
     versions: list[str]  # of the onnxruntime that ran it
     calls: int
+    first_call: float  # in seconds from the application's start
     seconds: float
     share: float  # of the application's time
     state: dict[str, str]  # for each output that comes back, its input
@@ -84,6 +85,7 @@ def _model(folder: Path, entry: Any, checksums: dict[Path, int]) -> RecordedMode
         digest=typed(entry["digest"], str),
         versions=[typed(each, str) for each in typed(entry["onnxruntime"], list)],
         calls=typed(entry["calls"], int),
+        first_call=typed(entry["first_call"], float),
         seconds=typed(entry["seconds"], float),
         share=typed(entry["share"], float),
         state={output: typed(fed, str) for output, fed in typed(entry["state"], dict).items()},

@@ -10,6 +10,7 @@ from graphopt.data.given import given_sets
 from graphopt.data.raw_inputs import raw_inputs
 from graphopt.errors import GraphoptError, unknown_name
 from graphopt.ir.graph import Model
+from graphopt.job.cascades import led_models
 from graphopt.options import NARROW_BITS, Options, split_judge_floor, split_output
 from graphopt.sources import read_model
 from graphopt.targets import ONNXRUNTIME, onnxruntime_of
@@ -57,6 +58,9 @@ def recorded_parts(recording: Recording, options: Options) -> list[Part]:
             "a recording has its own inputs and state, so it takes no flag for them"
         )
     parts, whole = [], sum(model.seconds for model in recording.models)
+    models = [read_model(model.path) for model in recording.models]
+    is_unguided = options.dtype in NARROW_BITS and options.judge is None and not options.keep
+    led = led_models(recording.models, [model.graph for model in models]) if is_unguided else {}
     for model in recording.models:
         has_streams = any(len(run) > 1 for run in model.runs) and options.dtype in NARROW_BITS
         own = replace(options, inputs=_calls(model), state=model.state if has_streams else {})
@@ -73,7 +77,13 @@ def recorded_parts(recording: Recording, options: Options) -> list[Part]:
             part.options = replace(_in_float(own), tune=False)
             if options.dtype in NARROW_BITS or options.tune:
                 part.notes.append("it takes too little of the time to be narrowed or tuned")
-    _share_out(parts, [read_model(part.path) for part in parts], options)
+        elif model.name in led:
+            part.options = _in_float(own)
+            part.notes.append(
+                f"it stays in float, as its answers may decide what {led[model.name]} is given; "
+                "--judge can tell what narrowing it would cost"
+            )
+    _share_out(parts, models, options)
     return parts
 
 

@@ -12,7 +12,7 @@ import onnxruntime as ort
 import pytest
 
 from graphopt.io import folders
-from tests.harness import assert_equivalent, ops, sketch
+from tests.harness import assert_equivalent, ops, parse, sketch
 
 RNG = np.random.default_rng(0)
 
@@ -155,6 +155,37 @@ def test_an_application_is_recorded_judged_and_run(command, app):
     assert sorted(contents("fast")) == ["heavy.onnx", "light.onnx", "replacements.json"]
     assert "would overwrite" in command("optimize", "seen", "-o", "in", expect=2).err
     assert "must stay" in command("optimize", "seen", "--rename", "x=z", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("order", "width", "flags", "is_narrowed"),
+    [
+        ("first second", 128, "", False),
+        ("first second", 128, "--keep r2:0.9", True),
+        ("first second", 256, "", True),  # its output is handed on as it is
+        ("second first", 128, "", True),
+    ],
+)
+def test_a_model_that_may_decide_what_the_next_is_given(command, order, width, flags, is_narrowed):
+    for name, size in ("first", 256), ("second", width):
+        text = f"g (float[N,{size}] x) => (float[N,{size}] y) {{ y = MatMul(x, w) }}"
+        saved(f"{name}.onnx", parse(text, w=(size, size)))
+    Path("app.py").write_text(
+        "import sys, numpy as np, onnxruntime as ort\n"
+        "for session in [ort.InferenceSession(f'{name}.onnx') for name in sys.argv[1:]] * 6:\n"
+        "    rows = np.random.randn(256, session.get_inputs()[0].shape[1])\n"
+        "    session.run(None, {'x': np.float32(rows)})"
+    )
+    command("record", "seen", "--", sys.executable, "app.py", *order.split())
+    index = json.loads(Path("seen/recording.json").read_text())
+    for model in index["models"]:
+        model["seconds"] = 1.0  # so that both are worth narrowing on any machine
+    Path("seen/recording.json").write_text(json.dumps(index))
+    line = f"optimize seen -o fast --dtype int8 --no-verify --report r.json {flags}"
+    told = command(*line.split())
+    reports = {each["output"]: each for each in json.loads(Path("r.json").read_text())}
+    assert ("quantization" in reports["fast/first.onnx"]) == is_narrowed
+    assert ("may decide what second.onnx is given" in told.out) != is_narrowed
 
 
 def test_the_target_is_the_version_that_the_application_runs(command, app):

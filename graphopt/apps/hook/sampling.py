@@ -19,7 +19,7 @@ from typing import Any
 from .reservoir import LEAST_LOAD, MANY, MIB, MOST_VALUES, Reservoir, Stored
 from .states import LinkFinder, fingerprint
 
-TOTALS = struct.Struct("dd")
+TOTALS = struct.Struct("ddd")  # calls, their seconds, and the time of the first
 _CALLS, _SECONDS = range(2)
 _RUN_LOAD = 16 * MIB  # at which a stream is cut, and its next run begins
 _STEADY_CALLS = 200  # of a run whose state keeps its shape
@@ -64,7 +64,7 @@ class Sampler:
         self._followed = 0  # calls since the last rest
         # What is written to a mapped file outlasts a kill, and takes no system call.
         with open(os.path.join(folder, f"{os.urandom(8).hex()}.totals"), "w+b") as file:
-            file.write(bytes(TOTALS.size))
+            file.write(TOTALS.pack(0, 0, time.time()))
             file.flush()
             self._totals: Any = memoryview(mmap.mmap(file.fileno(), TOTALS.size)).cast("d")
 
@@ -128,7 +128,7 @@ class Sampler:
         run.calls += 1
         run.load += size if size > least else least
 
-        calls, seconds = self._totals
+        calls, seconds, _ = self._totals
         is_quick = seconds < _QUICK * calls
         if copies is not None:
             self._unwritten.add(run)
