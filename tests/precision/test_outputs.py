@@ -142,6 +142,9 @@ def test_a_candidate_gets_its_own_state_back(has_states):
     got = [y for _, y in stream(result, sounds)]
     assert told["fed_back"] == 119 and error(np.array(want), np.array(got)) < 0.025
     assert result.ByteSize() < 0.75 * model.ByteSize()
+    loose, told = narrowed(model, list(given), keep="r2:0.5", state={"after": "before"})
+    drift = error(np.array(want), np.array([y for _, y in stream(loose, sounds)]))
+    assert 1 - told["quality"] > drift**2 / 3
     if has_states:
         call_by_call = narrowed(model, list(sets), keep="cosine:0.9997")[0]  # misses that floor
         assert error(np.array(want), np.array([y for _, y in stream(call_by_call, sounds)])) > 0.025

@@ -50,9 +50,13 @@ def test_a_result_that_is_slower_keeps_its_arithmetic_in_float(monkeypatch):
 def test_a_distributed_table_stays_as_it_is(dtype):
     weights = {"table": (500, 64), "w": (64, 64)}
     model = sketch("int64[N] ids", "r = Gather(table, ids) y = MatMul(r, w)", **weights)
-    result = optimize(model, dtype=dtype, distributed="table", verify=False).model
-    types = {tensor.name: tensor.data_type for tensor in result.graph.initializer}
-    assert types["table"] == onnx.TensorProto.FLOAT and "w" not in types
+    sets = [{"ids": RNG.integers(0, 500, 64)} for _ in range(8)]
+    free, marked = (
+        optimize(model, dtype=dtype, inputs=sets, keep="r2:0.9", verify=False, **flags).model
+        for flags in ({}, {"distributed": "table"})
+    )
+    types = {tensor.name: tensor.data_type for tensor in marked.graph.initializer}
+    assert types["table"] == onnx.TensorProto.FLOAT and free.ByteSize() < 0.6 * marked.ByteSize()
 
 
 @pytest.mark.parametrize("flags", ["int8 --keep cosine:0.9999", "fp16 --keep cosine:0.99999999"])

@@ -54,6 +54,7 @@ class Excerpt:
                 self.fed[value.name] += _FED
                 add_node(graph, "Identity", [value.name + _FED], value.name)
                 value.name += _FED
+        noise = {_in_excerpt(place, cuts): amount for place, amount in noise.items()}
         intercept(
             graph, noise, lambda at, place, exact: _add_noise(at, place, exact, *noise[place])
         )
@@ -69,6 +70,14 @@ class Excerpt:
         feeds = {fed: known[name] for name, fed in self.fed.items() if name in known}
         values = self.runner.run(feeds, seconds)
         return {name: values[fetched] for name, fetched in self.fetched.items()}
+
+
+def _in_excerpt(place: Place, cuts: Collection[str]) -> Place:
+    """A branch is known by its node's output, which has another name where it is given."""
+    if not place.scope or place.scope[0][0] not in cuts:
+        return place
+    (owner, attribute), *inner = place.scope
+    return Place(place.name, ((owner + _OWN, attribute), *inner))
 
 
 def _add_noise(graph: GraphProto, place: Place, exact: str, dtype: int, amount: float) -> None:

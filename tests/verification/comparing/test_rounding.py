@@ -101,7 +101,8 @@ def test_bfloat16_rounds_more_than_float16(examine, last, status):
 
 
 def test_rounding_inside_a_branch_is_seen(examine):
-    text = """g (float[2,64] x, bool c) => (float[2,64] y) {{
+    text = """g (int64[2,64] counts, bool c) => (float[2,64] y) {{
+      x = Cast<to = 1>(counts)  # whole numbers get no noise outside
       y = If(c) <then_branch = t () => (float[2,64] p) {{ {} b = Mul(a, far) p = Sin(b) }},
                  else_branch = e () => (float[2,64] q) {{ q = Abs(x) }}>
     }}"""
