@@ -24,7 +24,7 @@ from graphopt.measure.probes import ProbedSession
 from graphopt.options import Options
 from graphopt.passes.save_work import TIMED_RULES
 from graphopt.precision import kernels, kinds
-from graphopt.precision.layer import Calibration
+from graphopt.precision.layer import Calibration, Offer
 from graphopt.precision.layers import convolutions, product_errors, products
 from graphopt.precision.methods import equalization, filters, grids, ranges, rounding, smoothing
 from graphopt.precision.spellings import matrices, qlinear
@@ -122,7 +122,8 @@ class Subject:
 
     def error(self, offers):
         rewriter = self.copy()
-        KINDS.apply(rewriter, offers, self.calibration())
+        stacks = [Offer("float", None, (), 0)] * len(kinds.STACKS.find(rewriter.model))
+        KINDS.apply(rewriter, offers + stacks, self.calibration())
         got = self.answers(pack(rewriter.model).openable)
         return np.mean(list(map(relative_error, self.wanted, got)))
 

@@ -8,13 +8,13 @@ from graphopt.metadata.dtypes import record_dtype
 from graphopt.options import QUANTIZED_BITS
 from graphopt.precision.guards import drop_nan_guard
 from graphopt.precision.layer import Calibration, Kind, Layer, Offer, Study
-from graphopt.precision.layers import convolutions, lstm, products, stretches
+from graphopt.precision.layers import lstm, products, shared_filters, stretches
 from graphopt.precision.spellings.convolutions import write_convolutions
 from graphopt.precision.spellings.products import write_products
 from graphopt.precision.spellings.stacks import write_stacks
 
 PRODUCTS = Kind(products.find_layers, write_products)
-CONVOLUTIONS = Kind(convolutions.find_layers, write_convolutions, convolutions.settle)
+CONVOLUTIONS = Kind(shared_filters.find_layers, write_convolutions, shared_filters.settle)
 STACKS = Kind(lstm.find_layers, write_stacks)
 STRETCHES = Kind(stretches.find_layers, stretches.write_halves)
 

@@ -157,11 +157,11 @@ def test_a_convolution_that_never_ran_only_stores_its_weights(tmp_path):
 def test_filters_that_two_branches_read_are_stored_once(tmp_path):
     model = choice(f"a = {CONV}(x, u)", f"n = Neg(x) b = {CONV}(n, u)", IMAGE, u=FILTERS["u"])
     assert in_form(model, tmp_path, ConvolutionForm.STORED).ByteSize() < 0.45 * model.ByteSize()
-    _, layers, calibration = calibrated(model, tmp_path, IMAGES)
-    studies = [layer.study(calibration) for layer in layers]
-    assert [study.offers[-1].form for study in studies] == [ConvolutionForm.STORED] * 2
-    chosen = zip(layers, studies, (studies[0].offers[0], studies[1].offers[1]), strict=True)
-    assert [offer.form for offer in CONVOLUTIONS.settle(list(chosen), calibration)] == [None] * 2
+    _, (layer,), calibration = calibrated(model, tmp_path, IMAGES)
+    assert [offer.form for offer in layer.study(calibration).offers] == [
+        None,
+        ConvolutionForm.STORED,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,14 @@ import pytest
 
 import graphopt
 from graphopt.ir.to_proto import model_to_proto
+from graphopt.options import Options
 from graphopt.precision.forms import ConvolutionForm
 from graphopt.precision.kinds import CONVOLUTIONS
 from graphopt.precision.methods.filters import Filters, for_integers
 from graphopt.precision.regions.cut import Cut
 from graphopt.runtimes import Mode, Openable
 from graphopt.runtimes.openvino import OpenVinoSession
+from graphopt.targets import speeds_of, target_for
 from graphopt.targets.opencv import OPENCV
 from graphopt.targets.speeds import IntegerImages
 from tests.harness import loaded, ops, run, sketch
@@ -35,6 +37,8 @@ def weights(uneven=False):
         "d": normal(16, 1, 3, 3) / 3 / sizes[:, None, None, None],
         "j": normal(16, 32, 1, 1) / 5,
         "h": normal(16, 8, 1, 1) / 3,
+        "k": normal(16, 8, 1, 1, seed=1) / 3,
+        "q": normal(16, 16, 1, 1, seed=1) / 4,
         "t": normal(16, 16, 2, 3) / 4,
     }
 
@@ -91,7 +95,7 @@ BETWEEN = {
     "max pool": "e = Relu(a) c = MaxPool<kernel_shape=[2,2], strides=[2,2]>(e)",
     "resize": f"c = Resize<{NEAREST}>(a, , [1.0, 1.0, 2.0, 3.0])",
     "slice": "c = Slice(a, [1], [-1], [2])",
-    "split": "e, f = Split<axis=1, num_outputs=2>(a) g = Conv(e, h) i = Conv(f, h) c = Add(g, i)",
+    "split": "e, f = Split<axis=1, num_outputs=2>(a) g = Conv(e, h) i = Conv(f, k) c = Add(g, i)",
     "concat": "e = Relu(a) f = Conv(e, p) g = Concat<axis=1>(e, f) c = Conv(g, j)",
     "excite": "m = GlobalAveragePool(a) e = Conv(m, p) g = HardSigmoid(e) c = Mul(a, g)",
     "transposed": "e = ConvTranspose<strides=[2,3]>(a, t, b) c = Relu(e)",
@@ -125,7 +129,7 @@ def test_openvino_runs_every_convolution_in_integers(tmp_path, between, uneven):
 
 def test_openvino_pools_and_adds_what_is_rounded(tmp_path):
     body = (
-        "e = Relu(a) f = MaxPool<kernel_shape=[1,2]>(e) g = Conv(f, p) c = Add(g, f) y = Conv(c, p)"
+        "e = Relu(a) f = MaxPool<kernel_shape=[1,2]>(e) g = Conv(f, p) c = Add(g, f) y = Conv(c, q)"
     )
     result = in_forms(network(body), tmp_path, ConvolutionForm.INTEGERS, target="openvino")
     assert types_in_openvino(result, "Pooling") == ["u8"]
@@ -230,8 +234,9 @@ def test_integers_are_offered_only_where_they_pay_for_their_edges(tmp_path):
 
 def test_the_layers_of_a_region_share_its_gain(tmp_path):
     """Each would leave edges behind if it alone were widened, but those are not gained."""
-    body = " ".join(f"v{i + 1} = Conv(v{i}, p)" for i in range(8)) + " y = Relu(v8)"
-    model = sketch("float[1,32,40,40] v0", body, p=normal(32, 32, 1, 1) / 6)
+    body = " ".join(f"v{i + 1} = Conv(v{i}, p{i})" for i in range(8)) + " y = Relu(v8)"
+    filters = {f"p{i}": normal(32, 32, 1, 1, seed=i) / 6 for i in range(8)}
+    model = sketch("float[1,32,40,40] v0", body, **filters)
     _, layers, calibration = calibrated(
         model, tmp_path, [{"v0": normal(1, 32, 40, 40)}], IntegerImages()
     )
@@ -314,3 +319,23 @@ def test_other_convolutions_are_no_products(attrs):
     weight = normal(64, 32 if "group" in attrs else 64, 1, 1)
     rewriter, _ = loaded(sketch("float[N,64,8,8] x", f"y = Conv<{attrs}>(x, w)", w=weight))
     assert CONVOLUTIONS.find(rewriter.model)[0].as_product is None
+
+
+@pytest.mark.parametrize("target", [None, "onnxruntime", "openvino"])
+def test_a_shared_weight_is_stored_once(tmp_path, target):
+    """The second reader has another range, and the third is too small to run in integers."""
+    body = """a = Conv<pads=[1,1,1,1]>(x, w, b) e = Relu(a) f = Mul(e, g)
+        y = Conv<pads=[1,1,1,1]>(f, w) m = GlobalMaxPool(x) z = Conv<pads=[1,1,1,1]>(m, w, b)"""
+    sizes = np.geomspace(0.1, 3, 64, dtype="f")[:, None, None]
+    filters = {"w": normal(64, 64, 3, 3) / 24, "b": normal(64), "g": sizes}
+    model, shape = sketch("float[1,64,80,80] x", body, "y, z", **filters), (1, 64, 80, 80)
+    rates = speeds_of(target_for(Options(target=target))).integer_images
+    rewriter, (layer,), calibration = calibrated(
+        model, tmp_path, images(4, shape=shape), rates, target
+    )
+    offer = layer.study(calibration).offers[-1]
+    CONVOLUTIONS.apply(rewriter, [(layer, offer.form)], calibration)
+    result = model_to_proto(rewriter.model)
+    assert ops(result).count("Cast") == 1 and ops(result).count("QuantizeLinear") >= 2
+    assert offer.bytes < result.ByteSize() < 0.3 * model.ByteSize()
+    assert error(model, result, shape) < 0.05

@@ -1,7 +1,7 @@
 """A convolution runs in integers, or only has its weights stored in eight bits."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from graphopt.ir.graph import Graph, Model, Node, Value
 from graphopt.ir.tensor import Array
 from graphopt.measure.probes import Place, Probe
 from graphopt.passes.save_work.upsampled_convolutions import convolve_rows_before_resize
-from graphopt.precision.forms import IN_INTEGERS, INTEGER, MOST_UNMEASURED_ERROR, ConvolutionForm
+from graphopt.precision.forms import INTEGER, MOST_UNMEASURED_ERROR, ConvolutionForm
 from graphopt.precision.kernels import runs_in_integers
 from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study
 from graphopt.precision.layers.matrices import pointwise_matrix
@@ -30,7 +30,7 @@ from graphopt.precision.regions.roles import (
     channels_of,
     find_roles,
     has_own_weights,
-    shares_with_branch,
+    shares_weight,
 )
 
 # They cut a layer into parts that are faster in float, but not worth running in integers.
@@ -99,7 +99,8 @@ class Convolution(Layer):
     def __init__(self, node: Node, network: Network, is_first: bool) -> None:
         self.node, self.network, self.is_first = node, network, is_first
         self.name, self.operator = node.label, node.op
-        matrix = None if shares_with_branch(node) else pointwise_matrix(node)
+        self.members = (self,)
+        matrix = None if shares_weight(node) else pointwise_matrix(node)
         self.as_product = None if matrix is None else Products([matrix])
 
     def probes(self) -> list[Probe]:
@@ -130,6 +131,8 @@ class Convolution(Layer):
                 else self.network.times(node, form, calibration)
             )
             nbytes, relative = size + 4 * len(filters.bias), float(error.mean()) / power
+            if not all(map(_is_layer, node.inputs[1].uses)):  # the floats stay for another reader
+                nbytes += 4 * size
             return Offer(
                 form.value, form, tuple(taken), nbytes, (relative,), form is ConvolutionForm.STORED
             )
@@ -213,7 +216,7 @@ def _results_per_window(node: Node) -> int:
     return 1 if node.op == "Conv" else math.prod(node.attrs.get("strides", ()))
 
 
-def find_layers(model: Model) -> list[Convolution]:
+def find_convolutions(model: Model) -> list[Convolution]:
     """A region ends where its graph does."""
     found = {graph: list(filter(_is_layer, graph.nodes)) for graph in model.graph.graphs()}
     if not any(found.values()) or model.opset < _BROADCAST_OPSET:
@@ -223,30 +226,6 @@ def find_layers(model: Model) -> list[Convolution]:
         network = Network(graph, model.opset, raw)
         layers += [Convolution(node, network, node is nodes[0]) for node in nodes]
     return layers
-
-
-def settle(
-    chosen: Sequence[tuple[Convolution, Study, Offer]], calibration: Calibration
-) -> list[Offer]:
-    """A layer leaves integers too if it gains nothing once its neighbours were widened.
-
-    Nor is a weight stored in eight bits while another layer keeps its floats in the file.
-    """
-    integers = [layer for layer, _, offer in chosen if offer.form in IN_INTEGERS]
-    allowed = {layer.node for layer in integers}
-    idle = set(allowed)
-    for network in {layer.network for layer in integers}:
-        roles = calibrated(network.roles, calibration)
-        idle.difference_update(fastest_region(roles, calibration.workloads[-1], allowed))
-    in_float = {layer.node.inputs[1] for layer, _, offer in chosen if offer.form is None}
-
-    def settled(layer: Convolution, study: Study, offer: Offer) -> Offer:
-        if layer.node in idle:
-            offer = [each for each in study.offers if each.keeps_kernel][-1]
-        is_idle = offer.keeps_kernel and layer.node.inputs[1] in in_float
-        return study.offers[0] if is_idle else offer
-
-    return [settled(*each) for each in chosen]
 
 
 def _is_layer(node: Node) -> bool:

@@ -15,6 +15,7 @@ from graphopt.precision.regions.roles import (
     channels_of,
     gated_and_gate,
     images_of,
+    shares_weight,
 )
 
 _WEAKEST_CHANNEL = 0.02  # of the strongest; one that was nearly silent may not stay so
@@ -49,6 +50,8 @@ def _steadiness(seen: Seen) -> float:
 def _kin(node: Node, role: Role, image: Value) -> list[Value] | None:
     """Those that this node ties to the image. None if it needs one step for all channels."""
     images = [*images_of(node, role), *node.outputs]
+    if role is Role.CONVOLUTION and image is not node.output and shares_weight(node):
+        return None  # a spread would go into the weight
     if role in (Role.CONVOLUTION, Role.HARD_GATE, Role.CONCAT):
         return None if role is not Role.CONVOLUTION and image is node.output else []
     if role is Role.PRODUCT:

@@ -9,7 +9,7 @@ from graphopt.ir.tensor import Array
 from graphopt.precision.methods.images import Seen
 from graphopt.precision.methods.rounding import EIGHT_BITS, UNSATURATED
 
-_LARGEST_BIAS = 2**30  # levels; the sum of the products must fit beside it
+LARGEST_BIAS = 2**30  # levels; the sum of the products must fit beside it
 _MOST_COMPENSATED = 1 << 19  # weights; in a larger layer the errors average out anyway
 _TINY = 1e-30
 
@@ -77,7 +77,7 @@ def for_integers(filters: Filters, input_scales: Array, knows_pairs: bool) -> Ro
     else:
         pairs = np.abs(weight[:, :, ::2] + weight[:, :, 1::2]).max((2, 3), keepdims=True)
         scales = np.maximum(largest, pairs) / (EIGHT_BITS.high - 1)
-    least = np.abs(filters.bias).reshape(scales.shape) / _LARGEST_BIAS
+    least = np.abs(filters.bias).reshape(scales.shape) / LARGEST_BIAS
     return _rounded(weight, np.maximum(scales, least))
 
 

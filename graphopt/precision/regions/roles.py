@@ -86,6 +86,10 @@ def has_own_weights(layer: Node) -> bool:
     return all(each is not None and each.dtype == dtypes.FLOAT and each.size for each in tensors)
 
 
+def shares_weight(layer: Node) -> bool:
+    return len(layer.inputs[1].uses) > 1
+
+
 def shares_with_branch(layer: Node) -> bool:
     """Whether another graph reads its weight. In integers, each would need a copy of its own."""
     return any(user.graph is not layer.graph for user in layer.inputs[1].uses)

@@ -13,32 +13,47 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array
 from graphopt.precision.forms import IN_INTEGERS, ConvolutionForm, ProductForm
 from graphopt.precision.layer import Calibration
-from graphopt.precision.layers.convolutions import Convolution, calibrated, given_to
-from graphopt.precision.methods.filters import Filters, corrected_bias, for_storage
+from graphopt.precision.layers.convolutions import calibrated, given_to
+from graphopt.precision.layers.shared_filters import ConvolutionLayer
+from graphopt.precision.methods.filters import Filters, Rounded, corrected_bias, for_storage
 from graphopt.precision.methods.ranges import Ranges
 from graphopt.precision.regions.fastest import fastest_region
-from graphopt.precision.regions.roles import LAYERS, images_of
+from graphopt.precision.regions.roles import LAYERS, images_of, shares_weight
 from graphopt.precision.spellings.levels import Spelling
 from graphopt.precision.spellings.operators import SPELLINGS
 from graphopt.precision.spellings.pairs import write_pairs
 from graphopt.precision.spellings.products import write_products
+from graphopt.precision.spellings.qlinear import sharing_key
+
+_Shared = dict[tuple[Value, int], tuple[Value, Rounded]]
 
 
 def write_convolutions(
-    rewriter: Rewriter, chosen: Sequence[tuple[Convolution, Any]], calibration: Calibration
+    rewriter: Rewriter, chosen: Sequence[tuple[ConvolutionLayer, Any]], calibration: Calibration
 ) -> None:
-    layers = {layer.node for layer, form in chosen if form in IN_INTEGERS}
-    even = {layer.node.output for layer, form in chosen if form is ConvolutionForm.INTEGERS}
-    networks = dict.fromkeys(layer.network for layer, _ in chosen if layer.node in layers)
+    forms = {member: form for layer, form in chosen for member in layer.members}
+    allowed = {member.node for member, form in forms.items() if form in IN_INTEGERS}
+    required = {node for node in allowed if not shares_weight(node)}
+    even = {each.node.output for each, form in forms.items() if form is ConvolutionForm.INTEGERS}
+    stored = {each.node: None for each, form in forms.items() if isinstance(form, ConvolutionForm)}
+    networks = dict.fromkeys(member.network for member in forms if member.node in allowed)
+    shared = _Shared()
     # Subgraphs come first, since the regions around them replace the images that they read.
     for network in reversed(networks):
         roles = calibrated(network.roles, calibration)
-        region = fastest_region(roles, calibration.workloads[-1], layers, layers)
-        _write_integers(rewriter, Ranges(region, calibration, even))
-    widened: dict[Value, Value] = {}
-    for node in (layer.node for layer, form in chosen if form is ConvolutionForm.STORED):
+        region = fastest_region(roles, calibration.workloads[-1], allowed, required)
+        stored = {node: None for node in stored if node not in region}
+        if region:
+            shared |= _write_integers(rewriter, Ranges(region, calibration, even))
+    widened: dict[Value, tuple[Value, Array]] = {}
+    for node in stored if calibration.target.computes_constants else ():
         with rewriter.edit("store_in_eight_bits", node) as build:
-            rewriter.set_inputs(node, [node.inputs[0], *_stored(node, build, calibration, widened)])
+            if (weight := node.inputs[1]) not in widened:
+                widened[weight] = _widened(node, build, shared)
+            value, numbers = widened[weight]
+            rewriter.set_inputs(
+                node, [node.inputs[0], value, *_bias(node, build, numbers, calibration)]
+            )
     products = [
         (layer.as_product, form if isinstance(form, ProductForm) else None)
         for layer, form in chosen
@@ -47,25 +62,27 @@ def write_convolutions(
     write_products(rewriter, products, calibration)
 
 
-def _stored(
-    node: Node, build: Builder, calibration: Calibration, widened: dict[Value, Value]
-) -> list[Value]:
-    """A runtime computes the weight once, as it loads the model."""
-    filters, weight, bias = Filters.of(node), node.inputs[1], node.inputs[2:]
-    (rounded, columns), given = for_storage(filters), given_to(node, calibration)
-    if weight not in widened:
-        build.graph = weight.graph  # so that branches still share it
-        levels, *factors = (_laid_out(each, node) for each in (*rounded, columns))
-        numbers = build.Cast(build.constant(levels, name=weight.name), to=dtypes.FLOAT)
-        widened[weight], build.graph = reduce(build.Mul, factors, numbers), node.graph
-    if node.op == "Conv" and given is not None:
-        bias = [
-            build.constant(
-                corrected_bias(filters, rounded.widened() * columns, given),
-                name=f"{weight.name}.bias",
-            )
-        ]
-    return [widened[weight], *bias]
+def _widened(node: Node, build: Builder, shared: _Shared) -> tuple[Value, Array]:
+    """The weight that a runtime computes once, as it loads the model, and its numbers."""
+    build.graph = node.inputs[1].graph  # so that branches still share it
+    if node.op == "Conv" and sharing_key(node) in shared:
+        levels, rounded = shared[sharing_key(node)]
+        factors = [_laid_out(rounded.scales, node)]
+    else:
+        rounded, columns = for_storage(Filters.of(node))
+        levels = build.constant(_laid_out(rounded.levels, node), name=node.inputs[1].name)
+        factors = [_laid_out(each, node) for each in (rounded.scales, columns)]
+    value = reduce(build.Mul, factors, build.Cast(levels, to=dtypes.FLOAT))
+    build.graph = node.graph
+    return value, reduce(np.multiply, factors, np.asarray(levels.array))
+
+
+def _bias(node: Node, build: Builder, widened: Array, calibration: Calibration) -> list[Value]:
+    filters, given = Filters.of(node), given_to(node, calibration)
+    if node.op != "Conv" or given is None:
+        return node.inputs[2:]
+    bias = corrected_bias(filters, widened.reshape(filters.weight.shape), given)
+    return [build.constant(bias, name=f"{node.inputs[1].name}.bias")]
 
 
 def _laid_out(numbers: Array, layer: Node) -> Array:
@@ -79,14 +96,15 @@ def _laid_out(numbers: Array, layer: Node) -> Array:
     return np.ascontiguousarray(numbers.reshape(-1, numbers.shape[2], *taps))
 
 
-def _write_integers(rewriter: Rewriter, ranges: Ranges) -> None:
+def _write_integers(rewriter: Rewriter, ranges: Ranges) -> _Shared:
     write = write_pairs if rewriter.target.wants_pairs else _write_region
     with rewriter.edit("compute_in_integers", next(iter(ranges.region))) as build:
-        write(rewriter, Spelling(build, ranges))
+        write(rewriter, spell := Spelling(build, ranges))
     # Rules that look at one node would take apart what the runtime makes one kernel of.
     for node in build.nodes:
         if node.alive and node.op in ("QuantizeLinear", "DequantizeLinear", "Transpose"):
             node.output.pinned = node.inputs[0].pinned = True
+    return spell.shared
 
 
 def _write_region(rewriter: Rewriter, spell: Spelling) -> None:

@@ -9,6 +9,7 @@ from graphopt.ir import forms
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Value
 from graphopt.ir.tensor import Array
+from graphopt.precision.methods.filters import Rounded
 from graphopt.precision.methods.grids import TOP, Grid
 from graphopt.precision.methods.images import by_channel
 from graphopt.precision.methods.ranges import Ranges
@@ -33,6 +34,8 @@ class Spelling:
         self.can_clip = build.opset >= CLIP_OPSET and build.may_make(forms.OF_BYTES)
         self.made: dict[Value, Levels] = {}
         self.entered: dict[Value, Levels] = {}
+        # By weight and groups: its levels, and their numbers for an input whose step is 1.
+        self.shared: dict[tuple[Value, int], tuple[Value, Rounded]] = {}
 
     def levels(self, image: Value) -> Levels:
         if image not in self.made and image not in self.entered:

@@ -11,12 +11,12 @@ from graphopt.precision.spellings.qlinear import rounded_weights
 
 def write_pairs(rewriter: Rewriter, spell: Spelling) -> None:
     build, region = spell.build, spell.ranges.region
-    for image in dict.fromkeys(node.inputs[0] for node in region):
+    grids = {node.inputs[0]: spell.ranges.grid(node.inputs[0]) for node in region}
+    for image, grid in grids.items():
         layers = [user for user in image.uses if user in region]
         others = [user for user in image.uses if user not in region]
         are_sums = all(user.op == "Add" and user.graph is build.graph for user in others)
         shortcuts = others if are_sums else []
-        grid = spell.ranges.grid(image)
         build.position = image.producer.position if image.producer else 0
         rounded = _rounded(spell, image, grid, others == shortcuts)
         for node in layers:

@@ -7,9 +7,15 @@ import numpy as np
 from graphopt.ir.graph import Node, Value
 from graphopt.ir.tensor import Array
 from graphopt.precision.kernels import has_qlinear_conv
-from graphopt.precision.methods.filters import Filters, corrected_bias, for_integers
+from graphopt.precision.methods.filters import (
+    LARGEST_BIAS,
+    Filters,
+    Rounded,
+    corrected_bias,
+    for_integers,
+)
 from graphopt.precision.methods.grids import TOP, Grid
-from graphopt.precision.regions.roles import channels_of
+from graphopt.precision.regions.roles import channels_of, shares_weight
 from graphopt.precision.spellings.levels import Levels, Results, Spelling
 from graphopt.precision.spellings.upsampling import as_blocks
 
@@ -24,25 +30,38 @@ class Weights(NamedTuple):
 
 def rounded_weights(spell: Spelling, node: Node, grid: Grid) -> Weights:
     """For an input on this grid. Those of a ConvTranspose become a pointwise Conv's."""
-    weight, filters = node.inputs[1], Filters.of(node)
-    shape = weight.shape or ()
-    if node.op == "ConvTranspose":
-        filters = filters.by_tap()
-        shape = (*filters.weight.shape[1:], 1)
-    rounded = for_integers(filters, grid.scales, spell.build.target.pairs_neighbours)
+    filters = Filters.of(node) if node.op == "Conv" else Filters.of(node).by_tap()
+    levels, rounded = _levels(spell, node, filters, grid)
     widened = rounded.widened() / filters.by_input(grid.scales)
     bias = corrected_bias(filters, widened, spell.ranges.seen(node.inputs[0]))
-    levels = rounded.levels.reshape(shape)  # type: ignore[arg-type]
-    return Weights(
-        spell.build.constant(levels, name=weight.name),
-        rounded.scales.ravel().astype(np.float64),
-        bias + filters.sums(widened, grid.bias),
-    )
+    scales = rounded.scales.ravel().astype(np.float64)
+    return Weights(levels, scales, bias + filters.sums(widened, grid.bias))
+
+
+def _levels(spell: Spelling, node: Node, filters: Filters, grid: Grid) -> tuple[Value, Rounded]:
+    """Another layer's levels of the same weight will do, if they leave room for this bias."""
+    weight, key = node.inputs[1], sharing_key(node)
+    is_plain = grid.is_even and node.op == "Conv"
+    if is_plain and key in spell.shared:
+        levels, unit = spell.shared[key]
+        rounded = unit._replace(scales=unit.scales * np.float32(grid.step))
+        if (np.abs(filters.bias) <= LARGEST_BIAS * rounded.scales.ravel()).all():
+            return levels, rounded
+    rounded = for_integers(filters, grid.scales, spell.build.target.pairs_neighbours)
+    shape = (weight.shape or ()) if node.op == "Conv" else (*filters.weight.shape[1:], 1)
+    levels = spell.build.constant(rounded.levels.reshape(shape), name=weight.name)
+    if is_plain and shares_weight(node):
+        spell.shared[key] = levels, rounded._replace(scales=rounded.scales / np.float32(grid.step))
+    return levels, rounded
+
+
+def sharing_key(layer: Node) -> tuple[Value, int]:
+    return layer.inputs[1], layer.attrs.get("group", 1)
 
 
 def convolution(spell: Spelling, node: Node, x: Levels) -> Results:
     source = node.inputs[0]
-    if not x.grid.has_zero:
+    if not x.grid.has_zero or (shares_weight(node) and not x.grid.is_even):
         x = spell.rounded(spell.floats(x, is_apart=True), source, np.ones(channels_of(source)))
     grid, (levels, scales, bias) = (
         spell.ranges.grid(node.output),
@@ -80,7 +99,9 @@ def _layer(
 ) -> Value:
     build, name, (step, zero) = spell.build, weights.levels.name, x.grid.parameters
     scales = np.asarray(weights.scales / step, np.float32)
-    sums = np.clip(np.rint(weights.bias / weights.scales), -(2**30), 2**30).astype(np.int32)
+    sums = np.clip(np.rint(weights.bias / weights.scales), -LARGEST_BIAS, LARGEST_BIAS).astype(
+        np.int32
+    )
     bias = build.constant(sums, name=f"{name}.bias")
     if has_qlinear_conv(build.target):
         weighing = weights.levels, build.constant(scales, name=f"{name}.scale"), np.int8(0)
