@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from graphopt.cli.lines import Line, counted, print_lines
@@ -108,6 +108,17 @@ def _quantization_lines(told: dict[str, Any], is_guide: bool) -> Iterator[Line]:
             f"  layers: {', '.join(f'{count} in {form}' for form, count in forms.most_common())}",
             "",
         )
+    yield from _float_lines(told.get("in_float", ()))
+
+
+def _float_lines(weights: Iterable[dict[str, Any]]) -> Iterator[Line]:
+    by_reason: dict[str, list[dict[str, Any]]] = {}
+    for weight in weights:
+        by_reason.setdefault(weight["why"], []).append(weight)
+    for why, alike in by_reason.items():
+        more = f" and {len(alike) - 1:,} more" * (len(alike) > 1)
+        size = byte_size(sum(weight["bytes"] for weight in alike))
+        yield f"    in float: {alike[0]['name']!r}{more} ({size}): {why}", ""
 
 
 def _speed_line(speed: Speed, subject: str = "") -> Line:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from graphopt.analysis.time import Estimate
-from graphopt.ir.graph import Model
+from graphopt.ir.graph import Model, Value
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.target import Target
 from graphopt.ir.tensor import Array
@@ -59,6 +59,7 @@ class Layer(ABC):
 
     name: str
     operator: str
+    weights: Sequence[Value] = ()  # that its forms replace
 
     @abstractmethod
     def probes(self) -> list[Probe]: ...

@@ -8,6 +8,7 @@ from graphopt.precision.floors import Floor
 from graphopt.precision.goal import Goal
 from graphopt.precision.ladder import Rung
 from graphopt.precision.layer import Offer, Study
+from graphopt.precision.left_in_float import left_in_float
 from graphopt.precision.search import Search, Setback
 
 _NOT_MEASURED = {"measure": None, "floor": None, "quality": None, "input_sets": 0}
@@ -32,6 +33,13 @@ def remarks_on(search: Search) -> Remarks:
     ]
     measured = _measured(goal, _is_narrowed(search)) if goal else _NOT_MEASURED
     remarks.details["quantization"] = {"dtype": dtype, **measured, "layers": layers}
+    if dtype != "fp16":
+        reasons = {
+            weight: str(told["why"]) if offer.form is None else None
+            for layer, offer, told in zip(search.layers, search.offers, layers, strict=True)
+            for weight in layer.weights
+        }
+        remarks.details["quantization"]["in_float"] = left_in_float(search.model, reasons)
     if _is_narrowed(search):
         remarks.warnings += _doubts(search)
     elif Setback.SLOWER in search.setbacks and not search.ladder.top:

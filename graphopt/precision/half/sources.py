@@ -8,13 +8,13 @@ from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import LARGE
 from graphopt.precision.half.copies import Copies
 
-_READ_SCALES = ("DequantizeLinear", "com.microsoft.MatMulNBits")
+READERS_OF_SCALES = ("DequantizeLinear", "com.microsoft.MatMulNBits")
 
 
 def has_half_weights(model: Model) -> bool:
     """Other than the scales of weights that are quantized already."""
     weights = _weights(model, dtypes.FLOAT16, LARGE)
-    return any(user.op not in _READ_SCALES for weight in weights for user in weight.uses)
+    return any(user.op not in READERS_OF_SCALES for weight in weights for user in weight.uses)
 
 
 def store_as_halves(rewriter: Rewriter) -> None:

@@ -99,7 +99,7 @@ class Convolution(Layer):
     def __init__(self, node: Node, network: Network, is_first: bool) -> None:
         self.node, self.network, self.is_first = node, network, is_first
         self.name, self.operator = node.label, node.op
-        self.members = (self,)
+        self.members, self.weights = (self,), node.inputs[1:2]
         matrix = None if shares_weight(node) else pointwise_matrix(node)
         self.as_product = None if matrix is None else Products([matrix])
 

@@ -45,7 +45,7 @@ _Choices = list[tuple[Preparation, list[Scheme]]]
 class Products(Layer):
     def __init__(self, matrices: Sequence[Matrix], raw: Collection[Value] = ()) -> None:
         """The `raw` values scale with the model's inputs."""
-        self.matrices = matrices
+        self.matrices, self.weights = matrices, [matrix.weight for matrix in matrices]
         self.products = [product for matrix in matrices for product in matrix.products]
         self.lookups = [node for matrix in matrices for node in matrix.lookups]
         self.inputs = matrices[0].shape[0]

@@ -27,7 +27,7 @@ class SharedFilters(Layer):
     as_product = None
 
     def __init__(self, members: Sequence[Convolution]) -> None:
-        self.members, self.name = members, members[0].name
+        self.members, self.name, self.weights = members, members[0].name, members[0].weights
         self.operator = "+".join(each.operator for each in members[:3]) + "+..." * (
             len(members) > 3
         )

@@ -63,7 +63,7 @@ def relative_error(matrix: Array, grid: Grid, sizes: Array | float = 1) -> float
 
 class Stacks(Layer):
     def __init__(self, stacks: Sequence[Stack]) -> None:
-        self.stacks = stacks
+        self.stacks, self.weights = stacks, [stack.weight for stack in stacks]
         self.nodes = list(dict.fromkeys(node for stack in stacks for node in stack.readers))
         self.name, self.operator = self.nodes[0].label, self.nodes[0].op
         results = (value for node in self.nodes for value in node.outputs if value.name)
