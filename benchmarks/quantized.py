@@ -48,8 +48,8 @@ TASKS = {
 }
 
 
-def prepare(model):
-    """The folders of the calibration and test sets, and the stock recipes' files by name."""
+def input_folders(model):
+    """Of the calibration sets, and of the test sets."""
     task = TASKS[model.name]
 
     def save(half, count, folder):
@@ -59,10 +59,16 @@ def prepare(model):
 
     calibration = cached(f"samples/{model.name}/calibration", partial(save, 0, CALIBRATION_SETS))
     test = cached(f"samples/{model.name}/test", partial(save, 1, task.test_sets))
+    return calibration, test
+
+
+def prepare(model):
+    """The folders of the input sets, and the stock recipes' files by name."""
+    calibration, test = input_folders(model)
     stock = {
         name: cached(
             f"stock/{onnxruntime.__version__}/{model.name}/{name}.onnx",
-            lambda path, recipe=recipe: recipe(model.fetch(), path, _read(calibration)),
+            lambda path, recipe=recipe: recipe(model.fetch(), path, read_sets(calibration)),
         )
         for name, recipe in RECIPES.items()
     }
@@ -70,25 +76,31 @@ def prepare(model):
 
 
 def measure(model, folder):
+    floors = TASKS[model.name].floors
+    return compare(model, folder, prepare(model), floors, "onnxruntime", in_onnxruntime)
+
+
+def compare(model, folder, prepared, floors, target, load):
+    """graphopt at each floor, and the prepared files. `load` opens a file in the target."""
     task, source = TASKS[model.name], model.fetch()
-    calibration, test, paths = prepare(model)
+    calibration, test, paths = prepared
     figures = {name: {} for name in paths}
 
     def quantize(floor):
         keep, result = f"{task.measure.__name__}:{floor}", folder / f"{floor}.onnx"
-        flags = "--target", "onnxruntime", "--inputs", calibration, "--keep", keep
+        flags = "--target", target, "--inputs", calibration, "--keep", keep
         outcome = tools.run_tool(tools.graphopt("graphopt --dtype int8", *flags), source, result)
         print(f"  {keep}: {outcome['fault'] or 'done'}, {outcome['seconds']:.1f} s", flush=True)
         return f"--keep {keep}", result, outcome | {"floor": floor}
 
     with ThreadPoolExecutor() as pool:
-        for name, result, outcome in pool.map(quantize, task.floors):
+        for name, result, outcome in pool.map(quantize, floors):
             figures[name] = outcome
             if not outcome["fault"]:
                 paths[name] = result
 
-    test_sets, original = _read(test), in_onnxruntime(source)
-    runs = {name: in_onnxruntime(path) for name, path in paths.items()}
+    test_sets, original = read_sets(test), load(source)
+    runs = {name: load(path) for name, path in paths.items()}
     expected = _first_outputs(original, test_sets)
     seconds, speedups = race(original, runs, test_sets[0])
     for name, run in runs.items():
@@ -104,7 +116,7 @@ def measure(model, folder):
     }
 
 
-def _read(folder):
+def read_sets(folder):
     return [dict(np.load(path)) for path in sorted(folder.iterdir())]
 
 

@@ -151,9 +151,9 @@ def _point(result):
     return result.get("fault") or f"{_times(result['speedup'])} at {result['quality']:.4f}"
 
 
-def _quantized(results):
+def _quantized(rows):
     parts = []
-    for name, row in results["quantized"].items():
+    for name, row in rows.items():
         lines = []
         for way, each in row["results"].items():
             if each.get("fault"):
@@ -165,7 +165,7 @@ def _quantized(results):
             label = f"`graphopt {way}`" if ours else f"stock {way}"
             lines.append([label, _times(each["speedup"]), f"{each['quality']:.4f}", size, cost])
         parts += [
-            f"**{name}** takes {_milliseconds(row['seconds'])} in float32. "
+            f"**{name}** takes {_milliseconds(row['seconds'])} unquantized. "
             f"Quality is `{row['measure']}`, over {row['test_sets']} input sets.",
             _table(
                 ["Quantizer", "Speed-up", "Quality", "Bytes left", "Its time and memory"], lines
@@ -187,6 +187,7 @@ def _runs(results):
     for kind, title in (
         ("exact", "Optimizers"),
         ("quantized", "Quantizers"),
+        ("nncf", "Quantizers in OpenVINO"),
         ("applications", "Applications"),
     ):
         for name, row in results[kind].items():
@@ -240,7 +241,8 @@ _SECTIONS = {
     "onnxruntime": lambda results: _speedups("onnxruntime", results),
     "openvino": lambda results: _speedups("openvino", results),
     "int8": _int8,
-    "quantized": _quantized,
+    "quantized": lambda results: _quantized(results["quantized"]),
+    "nncf": lambda results: _quantized(results["nncf"]),
     "costs": _costs,
     "models": _models,
     "runs": _runs,

@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import applications
+import beside_nncf
 import charts
 import exact
 import quantized
@@ -26,6 +27,7 @@ FORMAT_VERSION = 1
 BENCHMARKS = {
     "exact": (exact, BESIDE_PEERS),
     "quantized": (quantized, quantized.TASKS),
+    "nncf": (beside_nncf, beside_nncf.MODELS),
     "rules": (rules, rules.MODELS),
     "applications": (applications, applications.NAMES),
 }

@@ -22,12 +22,14 @@ def in_onnxruntime(path):
     return lambda feeds: dict(zip(names, session.run(names, feeds), strict=True))
 
 
-def in_openvino(path):
+def in_openvino(path, is_exact=True):
+    """Unless it must be exact, OpenVINO computes in bfloat16 where the processor can."""
     sys.modules["openvino.tools.ovc"] = None  # its converter sends a telemetry event on import
     import openvino
 
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
-    model = openvino.Core().compile_model(path, "CPU", settings | {"ENABLE_CPU_PINNING": False})
+    settings = {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if is_exact else {}
+    model = openvino.Core().compile_model(path, "CPU", settings)
     request = model.create_infer_request()
     # An output of OpenVINO also has the names of the interior values that it has merged with.
     names = [output.name for output in onnx.load(path, load_external_data=False).graph.output]

@@ -19,6 +19,7 @@ from graphopt.runtimes import Mode, Openable
 from graphopt.runtimes.openvino import OpenVinoSession
 from graphopt.targets import speeds_of, target_for
 from graphopt.targets.opencv import OPENCV
+from graphopt.targets.openvino import OPENVINO
 from graphopt.targets.speeds import IntegerImages
 from tests.harness import loaded, ops, run, sketch
 from tests.precision.calibrating import calibrated, deployed_ops, normal, types_in_openvino
@@ -339,3 +340,11 @@ def test_a_shared_weight_is_stored_once(tmp_path, target):
     assert ops(result).count("Cast") == 1 and ops(result).count("QuantizeLinear") >= 2
     assert offer.bytes < result.ByteSize() < 0.3 * model.ByteSize()
     assert error(model, result, shape) < 0.05
+
+
+@pytest.mark.parametrize(("target", "is_wrong"), [("onnxruntime", True), (None, False)])
+def test_check_knows_the_scales_that_openvino_misreads(tmp_path, target, is_wrong):
+    model = network(f"y = Conv<{SAME}>(a, u)", uneven=True)
+    result = in_forms(model, tmp_path, ConvolutionForm.INTEGERS, target=target)
+    found = [OPENVINO.obstacles(node, 18) for node in loaded(result)[0].model.walk()]
+    assert any(found) == (error_in_openvino(model, result) > 0.2) == is_wrong
