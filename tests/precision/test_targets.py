@@ -81,3 +81,12 @@ def test_openvino_still_gets_its_hard_swish():
     body = "a = MatMul(x, w) g = HardSigmoid<alpha=0.16666667>(a) y = Mul(a, g)"
     model = sketch("float[N,64] x", body, "y", 11, w=RNG.standard_normal((64, 64), "f"))
     assert "HardSwish" in ops(graphopt.optimize(model, target="openvino", dtype="int8").model)
+
+
+def test_openvino_gets_no_integer_products_that_were_never_timed():
+    weight = RNG.standard_normal((512, 1024), "f")
+    model = sketch("float[1,128,512] x", "t = Tanh(x) y = MatMul(t, w)", w=weight)
+    results = (
+        graphopt.optimize(model, target=t, dtype="int8", verify=False) for t in (None, "openvino")
+    )
+    assert ["QuantizeLinear" in ops(each.model) for each in results] == [True, False]

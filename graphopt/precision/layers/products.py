@@ -151,7 +151,9 @@ class Products(Layer):
             for each in preparations(samples, weights, block):
                 yield each, [*integers, *(blocks if each is not PLAIN else ())]
         elif not self.lookups:  # the input of a language model's head is far from centred
-            yield Preparation(block=block), [*runnable(Scheme.BY_TOKEN), *by_token]
+            # Pairs are slower than floats on some processors, and nothing would time them.
+            integers = [] if calibration.target.wants_pairs else runnable(Scheme.BY_TOKEN)
+            yield Preparation(block=block), [*integers, *by_token]
 
     def _safe_for_any_input(
         self, choices: _Choices, weights: Array, calibration: Calibration
