@@ -69,6 +69,14 @@ class Options:
             raise GraphoptError("a verified result can't be required with verification off")
 
     @property
+    def changes_interface(self) -> bool:
+        """Whether the result may take or give something other than the original."""
+        cuts = self.outputs or self.start_at or self.as_step or self.distributed
+        pins = self.input_shapes or self.input_values
+        raw = self.input_types or self.input_means or self.input_stds
+        return bool(cuts or pins or raw or self.rename or self.input_layouts or self.output_layouts)
+
+    @property
     def has_floor(self) -> bool:
         """Whether the outputs' quality is measured: a quantized model has default floors."""
         is_asked = self.keep is not None or self.judge is not None

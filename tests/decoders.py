@@ -46,10 +46,10 @@ class _Graph:
         return self.Mul(unit, self.rng.uniform(0.5, 1.5, width))
 
 
-def decoder_model(groups=2, positions="rotary", window=None, extras=False, slope=0.0):
+def decoder_model(groups=2, positions="rotary", window=None, extras=(), slope=0.0):
     """`positions` are rotary, scaled, stretched (by the text's length) or learned.
 
-    `extras` are biases and norms of queries and keys. A `slope` makes old tokens count less.
+    `extras` may hold biases, and norms of queries and keys. A `slope` makes old tokens count less.
     """
     g = _Graph()
     table = g.named(g.rng.standard_normal((VOCABULARY, WIDTH)) / 2)
@@ -100,8 +100,10 @@ def _waves(g, positions):
 
 def _attention(g, x, layer, groups, mask, waves, extras):
     def heads(number, has_place):
-        parted = g.Reshape(g.linear(x, WIDTH, number * SIZE, extras), [0, 0, number, SIZE])
-        parted = g.norm(parted, SIZE) if extras and has_place else parted
+        parted = g.Reshape(
+            g.linear(x, WIDTH, number * SIZE, "biases" in extras), [0, 0, number, SIZE]
+        )
+        parted = g.norm(parted, SIZE) if "norms" in extras and has_place else parted
         turned = g.Transpose(parted, perm=[0, 2, 1, 3])
         if not (has_place and waves):
             return turned

@@ -62,6 +62,19 @@ class Decoder:
         return feeds | {n: given[n].astype(dtypes.NATIVE[t]) for n, t in self.per_token.items()}
 
 
+def counted(feeds: Values, outputs: Values) -> Values:
+    """If the feeds hold a prompt and its answer, only the logits that choose the answer count."""
+    if KEPT_LOGITS not in feeds or LOGITS not in outputs:
+        return outputs
+    return outputs | {LOGITS: outputs[LOGITS][:, -int(feeds[KEPT_LOGITS]) :]}
+
+
+def first_token(feeds: Values) -> Values:
+    """From the feeds of a whole text, those of one step."""
+    per_token = {name: feeds[name][:, :1] for name in (TOKENS, MASK, POSITIONS) if name in feeds}
+    return feeds | per_token | {KEPT_LOGITS: np.array(1, np.int64)}
+
+
 def decoder_of(model: Model) -> Decoder:
     """From what the model declares. Raises NoDecoder."""
     fed = (value for value in model.graph.inputs if value.default is None)

@@ -37,12 +37,12 @@ class _Input(NamedTuple):
 def text_sets(model: Path, inputs: Sequence[Value], file: Path) -> list[TextSet]:
     """Each group has a few texts: one by one, and as a padded batch if the model has a mask."""
     with about(file):
-        lines = _lines(file)
+        lines = lines_of(file)
     with about(model):
         needed = {value.name: _declared(value) for value in inputs if value.default is None}
         _require_fillable(needed)
         rows, length = needed["input_ids"].sizes or (None, None)
-        tokenizer = _Tokenizer(_tokenizer_file(model), length)
+        tokenizer = Tokenizer(tokenizer_file(model), length)
     with about(file):
         texts = tokenizer.encode(lines)
 
@@ -60,7 +60,7 @@ def text_sets(model: Path, inputs: Sequence[Value], file: Path) -> list[TextSet]
     return sets
 
 
-def _lines(file: Path) -> dict[int, str]:
+def lines_of(file: Path) -> dict[int, str]:
     """By their numbers, without blank and repeated ones."""
     try:
         lines = file.read_text("utf-8-sig").split("\n")
@@ -118,7 +118,7 @@ def _feeds(needed: dict[str, _Input], tokens: Values) -> Values:
     return feeds
 
 
-def _tokenizer_file(model: Path) -> Path:
+def tokenizer_file(model: Path) -> Path:
     # Links are not followed: those of a hub's cache lead to a folder of nameless blobs.
     for folder in Path(os.path.abspath(model)).parents:
         if (folder / _TOKENIZER).is_file():
@@ -126,15 +126,15 @@ def _tokenizer_file(model: Path) -> Path:
     raise GraphoptError(f"text as inputs needs a {_TOKENIZER} beside or above the model")
 
 
-class _Tokenizer:
+class Tokenizer:
     def __init__(self, file: Path, fixed_length: int | None) -> None:
         try:
-            from tokenizers import Tokenizer
+            import tokenizers
         except ImportError as error:
             cause = "text as inputs needs the tokenizers library: pip install 'graphopt[text]'"
             raise GraphoptError(cause) from error
         try:
-            self._library = Tokenizer.from_file(str(file))
+            self._library = tokenizers.Tokenizer.from_file(str(file))
         except Exception as error:  # the library raises no narrower kind
             raise GraphoptError(f"{file} can't be read: {error}") from error
         settings = settings_in(file.parent)
@@ -147,12 +147,12 @@ class _Tokenizer:
         self._library.no_padding()
         self._library.enable_truncation(fixed_length or limit)
 
-    def encode(self, lines: dict[int, str]) -> dict[int, Any]:
+    def encode(self, lines: dict[int, str], adds_tokens: bool = True) -> dict[int, Any]:
         """Without the lines that give no tokens, or the same as an earlier one."""
         first: dict[tuple[int, ...], Any] = {}
         for number, line in lines.items():
             try:
-                encoding = self._library.encode(line)
+                encoding = self._library.encode(line, add_special_tokens=adds_tokens)
             except Exception as error:
                 raise GraphoptError(f"line {number} can't be tokenized: {error}") from error
             if encoding.ids:
@@ -160,6 +160,9 @@ class _Tokenizer:
         if not first:
             raise GraphoptError("its texts have no tokens")
         return dict(first.values())
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._library.decode(tokens))
 
     def pad(self, encodings: list[Any]) -> Values:
         shape = len(encodings), self._fixed_length or max(len(each.ids) for each in encodings)

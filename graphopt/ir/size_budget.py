@@ -4,7 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Collection, Container, Iterable, Mapping
 
+from graphopt.ir import dtypes
 from graphopt.ir.graph import ABSENT, Model, Node, Value
+from graphopt.ir.tensor import LARGE
 
 _LOOKAHEAD = 64  # nodes; beyond that an edit has paid off anyway
 _SLACK = 64  # bytes that an edit may always add: about what a node takes
@@ -67,7 +69,10 @@ class Budget:
             return 0
         if self.must_fold and added <= _LARGEST_FOLD and all(map(_is_foldable, replaced)):
             return 0
-        growth = _growth(added, *freed_by(replaced))
+        nodes, constants = freed_by(replaced)
+        growth = _growth(added, nodes, constants)
+        if growth and any(map(_is_quantized, constants)):
+            return None
         return growth if self._affords(growth) else None
 
     def growth_for_speed(
@@ -92,6 +97,10 @@ class Budget:
 
     def _affords(self, growth: int) -> bool:
         return growth <= min(self.per_edit, self.left or 0)
+
+
+def _is_quantized(value: Value) -> bool:
+    return value.tensor is not None and value.dtype == dtypes.INT8 and value.tensor.nbytes >= LARGE
 
 
 def _is_foldable(value: Value) -> bool:

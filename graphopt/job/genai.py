@@ -1,7 +1,6 @@
 """What `--target onnxruntime-genai` changes in a trip: the stages, the verifier and a config."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +19,6 @@ from graphopt.runtimes import Genai
 from graphopt.sources import Source, about_model, read_model
 from graphopt.verification.generation import GenerationVerifier
 
-# The library decides what a model takes and gives, and these would change it or need all of it.
-_REFUSED = (
-    "input_shapes input_values outputs start_at rename input_types input_means input_stds "
-    "input_layouts output_layouts as_step distributed state expect judge custom_ops"
-)
-
 
 class GenaiJob:
     def __init__(self, original: Model, options: Options, folder: Path | None) -> None:
@@ -33,9 +26,12 @@ class GenaiJob:
         self.decoder = _required_decoder(original)
         if folder is None:
             raise GraphoptError(f"{Genai.name} loads a folder, so give the model's folder")
-        for name in (each.name for each in fields(options) if each.name in _REFUSED.split()):
+        if options.changes_interface:
+            raise GraphoptError(f"{Genai.name} decides the inputs and outputs, so no flag may")
+        for name in ("state", "expect", "judge", "custom_ops"):
             if getattr(options, name):
-                raise GraphoptError(f"the option {name} does not go with --target {Genai.name}")
+                flag = f"--{name.replace('_', '-')}"
+                raise GraphoptError(f"{flag} does not go with --target {Genai.name}")
         if options.dtype == "fp16" or self.decoder.cache_type != dtypes.FLOAT:
             raise GraphoptError(f"--target {Genai.name} is for a CPU, and computes in float32")
         self.generation = generation_of(settings_in(folder))

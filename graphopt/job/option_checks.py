@@ -17,7 +17,7 @@ _FOR_A_SEARCH = "--inputs, and --dtype int8, int4, or fp16 with --keep"
 _TYPES = ("fp32", *NARROW_BITS)
 
 
-def as_meant(options: Options, is_recorded: bool = False) -> Options:
+def as_meant(options: Options) -> Options:
     """Raises GraphoptError where going on would pass off a wrong result as the one asked for."""
     target_for(options)
     if options.expect and not options.verify:
@@ -30,9 +30,6 @@ def as_meant(options: Options, is_recorded: bool = False) -> Options:
     keep = split_judge_floor(options)[0].keep
     if keep is not None and options.dtype not in NARROW_BITS:
         raise GraphoptError("--keep needs --dtype int8, int4 or fp16; all else keeps the answers")
-    names_output = options.keep_output is not None and options.dtype is not None
-    if (keep is not None or names_output) and not options.inputs and not is_recorded:
-        raise GraphoptError("--keep needs --inputs, on which to measure the quality")
     if options.external_data not in (None, True, False):
         raise GraphoptError(f"external_data is True or False, not {options.external_data!r}")
     raw_inputs(options)
@@ -45,6 +42,13 @@ def as_meant(options: Options, is_recorded: bool = False) -> Options:
     }
     inputs, expect = one_by_one(options.inputs), one_by_one(options.expect)
     return replace(options, input_shapes=shapes, inputs=inputs, expect=expect)
+
+
+def require_inputs_for_keep(options: Options) -> None:
+    """Once it is known that the model brings none: a recording does, and a language model."""
+    names_output = options.keep_output is not None and options.dtype is not None
+    if (options.keep is not None or names_output) and not options.inputs:
+        raise GraphoptError("--keep needs --inputs, on which to measure the quality")
 
 
 def _has_none(given: Any) -> bool:

@@ -22,7 +22,12 @@ from graphopt.ir.graph import Model
 from graphopt.ir.log import Log
 from graphopt.job.blame import Blame
 from graphopt.job.destinations import Task
-from graphopt.job.option_checks import doubts, doubts_about_shapes, require_fitting_state
+from graphopt.job.option_checks import (
+    doubts,
+    doubts_about_shapes,
+    require_fitting_state,
+    require_inputs_for_keep,
+)
 from graphopt.job.placement import Placement
 from graphopt.job.report import Census, Report, detached
 from graphopt.job.verifying import objection, subject_of, verifier_for
@@ -38,11 +43,13 @@ from graphopt.targets import target_for
 from graphopt.verification import Verification
 
 if TYPE_CHECKING:
+    from graphopt.job.answers import Answering
     from graphopt.job.genai import GenaiJob
     from graphopt.job.narrowing import Narrowing
     from graphopt.precision.layer import Offer
     from graphopt.precision.search import Search
     from graphopt.verification.generation import GenerationVerifier
+    from graphopt.verification.speed import Speed
     from graphopt.verification.verifier import Verifier
 
 
@@ -86,7 +93,13 @@ class Trip:
             self.genai = GenaiJob(original, options, task.folder)
         self._rehearse()
         require_fitting_state(options, original)
-        self.sets = given_sets(original, options, self.placement.source)
+        self.answering = self._answering(original)
+        if self.answering is None:
+            require_inputs_for_keep(options)
+            self.sets = given_sets(original, options, self.placement.source)
+        else:
+            self.sets = self.answering.sets(original, options.inputs)
+            self.options = options = replace(options, inputs=[each.feeds for each in self.sets])
         before = Census.of(original, stored_size(self.source, original))
         path = None if self.placement.source is None else str(self.placement.source)
         self.report = Report(path, None, before, before, Verification("skipped"))
@@ -128,7 +141,7 @@ class Trip:
             self._narrow(self.search, self.search.choices() if choices is None else choices)
         if self.verifier and report.verification.status == "verified" and report.edits:
             self.progress("time")
-            report.speed = self.verifier.speed()
+            report.speed = self._speed(self.verifier)
         if self.genai is not None:
             name = Path(str(self.source)).relative_to(self.placement.task.folder or "").as_posix()
             report.details["genai_config"] = self.genai.config(self.staged.model, name)
@@ -205,6 +218,22 @@ class Trip:
 
     def _read(self) -> Model:
         return read_model(self.source, self.options.outputs)
+
+    def _answering(self, original: Model) -> Answering | None:
+        if self.options.dtype not in QUANTIZED_BITS or self.placement.source is None:
+            return None
+        from graphopt.job.answers import answering_for
+
+        return answering_for(original, self.placement.source, self.options, self.progress)
+
+    def _speed(self, verifier: Verifier | GenerationVerifier) -> Speed | None:
+        if self.answering is None or self.search is None or self.genai is not None:
+            return verifier.speed()
+        from graphopt.verification.generation import timed_generation
+
+        files = subject_of(self.source).file, subject_of(self.staged.path).file
+        decoder, prompt = self.answering.decoder, self.answering.typical_prompt
+        return timed_generation(files, decoder, prompt, self.search.request.runtime, self.worker)
 
     def _rehearse(self) -> None:
         """Mistakes in these options would show late, or as faults of the original."""

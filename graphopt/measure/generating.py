@@ -1,7 +1,7 @@
 """Runs a decoder token by token, in a worker."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +9,9 @@ import numpy as np
 from graphopt.data.decoder import LOGITS, Decoder
 from graphopt.ir.tensor import Array
 from graphopt.runtimes import Openable, OrtSession, Session, Values
+
+_TEMPERATURE = 0.7  # as is usual in a chat; the likeliest tokens alone soon repeat themselves
+_TOKENS_IN_A_CALL = 128  # of all rows together, since each has its logits
 
 
 class Generator(Protocol):
@@ -32,6 +35,32 @@ class Loop:
     def append(self, tokens: Sequence[int]) -> Array:
         self._last = self.session.run(self.decoder.feeds(np.array([tokens]), self._last))
         return np.array(self._last[LOGITS][0, -1])
+
+    def answers(
+        self, prompts: Sequence[Sequence[int]], length: int, ends: Collection[int], seed: int
+    ) -> list[list[int]]:
+        """A sampled answer to each prompt, up to its end token.
+
+        The rows go in step, each with its prompt for as long as that lasts, so none is padded.
+        """
+        rng, texts = np.random.default_rng(seed), [list(prompt) for prompt in prompts]
+        fed, last = 0, None
+        while fed < max(map(len, prompts)) + length - 1:
+            # After its first call, GroupQueryAttention takes a batch only token by token.
+            most = 1 if fed and len(texts) > 1 else _TOKENS_IN_A_CALL // len(texts)
+            known = min(*map(len, texts), fed + most)
+            tokens = np.array([text[fed:known] for text in texts])
+            fed, last = known, self.session.run(self.decoder.feeds(tokens, last))
+            for text, logits in zip(texts, last[LOGITS][:, -1], strict=True):
+                if len(text) == fed:
+                    text.append(_sampled(logits, rng))
+        answers = [text[len(given) :][:length] for text, given in zip(texts, prompts, strict=True)]
+        stops = ([at + 1 for at, token in enumerate(each) if token in ends] for each in answers)
+        return [each[: min(at, default=length)] for each, at in zip(answers, stops, strict=True)]
+
+
+def _sampled(logits: Array, rng: np.random.Generator) -> int:
+    return int((logits / _TEMPERATURE + rng.gumbel(size=len(logits))).argmax())
 
 
 class Continuation(NamedTuple):

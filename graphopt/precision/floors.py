@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from graphopt.analysis.outputs import caches, origins
+from graphopt.data.decoder import KEPT_LOGITS, LOGITS
 from graphopt.errors import GraphoptError
 from graphopt.ir.graph import Graph
 from graphopt.ir.tensor import Array
 from graphopt.measure.quality.arrays import Padding, as_array
-from graphopt.measure.quality.defaults import for_deciding_scores, read_output
+from graphopt.measure.quality.defaults import for_deciding_scores, read_output, read_tokens
 from graphopt.measure.quality.judging import Pieces
 from graphopt.measure.quality.keep import Keep
 from graphopt.measure.quality.measures import THRESHOLD
@@ -53,7 +54,10 @@ class Outputs:
         """Once the reference has its answers. Raises GraphoptError if a measure doesn't fit."""
         floors = [self.floor(self._checked(keep), keep.output or "") for keep in self.keeps]
         for output, origin in self._unnamed.items():
-            kind, keeps = read_output(partial(self.answers, output), origin, is_int4)
+            if output == LOGITS and KEPT_LOGITS in self.reference.feeds(0):
+                kind, keeps = read_tokens(is_int4)
+            else:
+                kind, keeps = read_output(partial(self.answers, output), origin, is_int4)
             floors += [self.floor(replace(each, output=output), output, kind) for each in keeps]
             for name in (value.name for value in origin.deciding):
                 if all(floor.value != name for floor in floors) and name not in self._unnamed:

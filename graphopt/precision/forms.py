@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from graphopt.precision.methods.blocks import Blocks
 from graphopt.precision.methods.smoothing import PLAIN, Preparation
 
 BLOCK = 32
@@ -31,6 +32,7 @@ class ProductForm:
     preparation: Preparation = PLAIN
     limits: tuple[float, float] = (0, 0)  # of the input, for the static scheme
     rounds_input: bool = True  # for blocks; if not, they are multiplied in float
+    fitted: Blocks | None = None  # for blocks that are fitted to calibration, and stored compactly
 
     @property
     def bits(self) -> int:
@@ -38,9 +40,13 @@ class ProductForm:
 
     @property
     def label(self) -> str:
-        return self.scheme.value + self.preparation.label
+        return (
+            self.scheme.value + (self.fitted.label if self.fitted else "") + self.preparation.label
+        )
 
     def bytes(self, inputs: int, outputs: int) -> int:
+        if self.fitted is not None:
+            return outputs * self.fitted.bytes(inputs, self.bits)
         scales = inputs // BLOCK if self.scheme in BLOCKS else 1
         return outputs * (inputs * self.bits // 8 + 4 * scales)
 

@@ -6,6 +6,7 @@ from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.metadata.dtypes import record_dtype
 from graphopt.options import QUANTIZED_BITS
+from graphopt.passes.genai.packing import pack_projections
 from graphopt.precision.guards import drop_nan_guard
 from graphopt.precision.layer import Calibration, Kind, Layer, Offer, Study
 from graphopt.precision.layers import lstm, products, shared_filters, stretches
@@ -45,4 +46,4 @@ class Kinds:
             kind.apply(rewriter, [(layer, next(forms)) for layer in layers], given)
         record_dtype(rewriter, self.dtype)
         if self.dtype in QUANTIZED_BITS:
-            rewriter.apply([drop_nan_guard])
+            rewriter.apply([drop_nan_guard, pack_projections])

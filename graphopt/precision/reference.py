@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from graphopt.data.dataset import Dataset
+from graphopt.data.decoder import counted
 from graphopt.data.splitting import Split, alike, signature, split
 from graphopt.errors import GraphoptError
 from graphopt.io.packing import Packed
@@ -111,4 +112,4 @@ class Reference:
 
 
 def _run(session: Session | ProbedSession, feeds: Values, names: Sequence[str]) -> Values:
-    return session.run(feeds, names=names)
+    return counted(feeds, session.run(feeds, names=names))

@@ -13,6 +13,7 @@ from graphopt.analysis.outputs import caches
 from graphopt.analysis.sizes import sizes_given, usual_sizes
 from graphopt.analysis.time import Estimate
 from graphopt.data.dataset import Dataset
+from graphopt.data.decoder import KEPT_LOGITS, LOGITS, POSITIONS, TOKENS, first_token
 from graphopt.io.packing import pack
 from graphopt.ir import facts
 from graphopt.ir.graph import Model
@@ -198,7 +199,14 @@ class Search:
         times = {key: estimate.of_all(graph.nodes) for key, estimate in sized.items()}
         order = sorted(range(len(keys)), key=lambda index: times[keys[index]])
         typical = {keys[index]: index for index in (order[0], order[len(order) // 2])}
-        return list(typical.values()), [sized[key] for key in typical]
+        if KEPT_LOGITS not in (median := dict(keys[order[len(order) // 2]])):
+            return list(typical.values()), [sized[key] for key in typical]
+        # Such a set holds a prompt and its answer, which a user's program makes token by token.
+        step = median | dict.fromkeys((TOKENS, POSITIONS), (1, 1))
+        has_one_row = any(value.name == KEPT_LOGITS for value in graph.inputs)
+        last = sizes_given(graph.outputs, {LOGITS: (1, 1)} if has_one_row else {})
+        sizes = ({**usual, **last, **sizes_given(graph.inputs, each)} for each in (step, median))
+        return list(typical.values()), [Estimate(speeds, each) for each in sizes]
 
     def _rank(self) -> Array:
         """For each noise site and each floor. Each floor's harms add up to 1."""
@@ -326,6 +334,8 @@ class Search:
         """The estimate is for one kind of processor."""
         request = self.request
         sets = [request.sets[index].feeds for index in self.typical]
+        if KEPT_LOGITS in sets[-1]:
+            sets = [first_token(sets[-1]), sets[-1]]
         models = self.float.openable, pack(request.build(self.offers)).openable
         request.progress("time")
         with suppress(RunFailed):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphopt.data.decoder import counted
 from graphopt.io.packing import Packed
 from graphopt.ir import dtypes
 from graphopt.ir.proto import GraphProto, ModelProto
@@ -113,5 +114,5 @@ class _NoisyModel:
         feeds, got = self.stream[0][0], Values()
         for given, carried in self.stream:
             feeds = continued(given, carried, feeds, got) if got else given
-            got = self.probed.run(feeds | noise, [*self.names, *state])
+            got = counted(feeds, self.probed.run(feeds | noise, [*self.names, *state]))
         return got

@@ -45,6 +45,7 @@ class Speeds:
     multiply_add: float = 0.024
     integer_multiply_add: float = 0.0105  # of eight bits
     block_multiply_add: Mapping[int, float] = field(default_factory=lambda: {8: 0.036, 4: 0.018})
+    zero_point: float = 0.14  # of a block, once for all rows
     weight_byte: float = 0.035  # to read it from memory, which is what a single row waits for
     packing: float = 0  # an element of a product's second operand, unless that is constant
     matrix: float = 0  # to start each product of a batch

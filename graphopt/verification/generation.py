@@ -19,7 +19,7 @@ from graphopt.ir.graph import Model
 from graphopt.measure.generating import Continuation, Loop, continuation
 from graphopt.measure.stopwatch import Median
 from graphopt.measure.worker import Died, Held, Worker
-from graphopt.runtimes import Genai, Openable, Refused, RunFailed
+from graphopt.runtimes import Genai, Openable, Refused, RunFailed, Session
 from graphopt.verification.result import Verification
 from graphopt.verification.speed import Speed
 from graphopt.verification.subject import Subject
@@ -72,7 +72,7 @@ class GenerationVerifier:
 
     def speed(self) -> Speed | None:
         """Of the candidate that was last verified."""
-        return speed_of(Genai.name, self._reference[1], self._times) if self._times else None
+        return _speed_of(Genai.name, self._reference[1], self._times) if self._times else None
 
     @cached_property
     def _reference(self) -> tuple[list[Continuation], list[Continuation]]:
@@ -144,7 +144,26 @@ class GenerationVerifier:
         return generator.call(continuation, prompt, _STEPS, forced, seconds=self._timeout)
 
 
-def speed_of(runtime: str, before: Sequence[Continuation], after: Sequence[Continuation]) -> Speed:
+def timed_generation(
+    files: Sequence[Openable],
+    decoder: Decoder,
+    prompt: Sequence[int],
+    runtime: type[Session],
+    worker: Worker,
+) -> Speed | None:
+    """Of an original and a result with its interface. None if one does not run."""
+    runs = []
+    with suppress(RunFailed):
+        for file in files:
+            with worker.hold(Loop, file, decoder, runtime) as loop:
+                runs.append(
+                    [loop.call(continuation, prompt, _STEPS) for _ in range(_TIMED_PROMPTS)]
+                )
+        return _speed_of(runtime.name, *runs)
+    return None
+
+
+def _speed_of(runtime: str, before: Sequence[Continuation], after: Sequence[Continuation]) -> Speed:
     """For a token, with that for the prompt inside."""
 
     def compared(steps: slice, tokens: int) -> Speed:

@@ -49,7 +49,7 @@ def shares_buffer():
     ("kind", "rotates"),
     [
         ({}, True),
-        ({"extras": True, "positions": "scaled", "groups": 1}, True),
+        ({"extras": ("biases", "norms"), "positions": "scaled", "groups": 1}, True),
         ({"window": 7}, True),
         ({"window": 100}, True),  # longer than any prompt that verification tries
         ({"positions": "stretched"}, False),
@@ -112,7 +112,7 @@ def test_another_model_is_refused(command, inputs, cause):
     [
         (["in/model.onnx"], "give the model's folder"),
         (["in", "--dtype", "fp16"], "float32"),
-        (["in", "--rename", "logits=y"], "rename does not go with"),
+        (["in", "--rename", "logits=y"], "decides the inputs and outputs"),
     ],
 )
 def test_what_the_library_could_not_load_is_refused(command, arguments, cause):

@@ -151,7 +151,7 @@ def optimize(
         dump_passes=dump_passes,
     )
     is_folder = any(map(_is_folder, models))
-    if not selected_passes(as_meant(options, is_folder)):
+    if not selected_passes(as_meant(options)):
         print_warning("--passes and --skip leave no pass to run")
     where = Destinations(
         output=output, folder=out_dir, in_place=in_place, dry_run=dry_run, report=report

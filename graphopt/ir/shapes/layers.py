@@ -218,7 +218,7 @@ def attention(node: Node, _: Analysis) -> list[Type]:
 def grouped_attention(node: Node, _: Analysis) -> list[Type]:
     """Without keys of its own, the first input holds them too."""
     query = node.inputs[0]
-    sizes = query.shape if node.input(1) is not None else [None] * 3
+    sizes = query.shape if node.input(1) is not None else [*(query.shape or [None] * 2)[:2], None]
     return [Type(query.dtype, sizes), *(Type(v.dtype, [None] * 4) for v in node.inputs[3:5])]
 
 

@@ -35,6 +35,11 @@ def read_output(answers: Callable[[], Iterable[Array]], origin: Origin, is_int4:
     return Reading(kind, [parse_keep(floor) for floor in floors])
 
 
+def read_tokens(is_int4: bool) -> Reading:
+    """For the logits of a model that is known to write text."""
+    return Reading("scores of tokens", [parse_keep(_TOKENS[is_int4])])
+
+
 def for_deciding_scores(answers: Callable[[], Iterable[Array]], origin: Origin) -> list[Keep]:
     """Labels and chosen rows change too rarely to count on a few sets. Their scores tell more."""
     if origin.is_selected:

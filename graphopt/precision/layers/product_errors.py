@@ -7,12 +7,22 @@ import numpy as np
 
 from graphopt.ir.tensor import Array
 from graphopt.precision.forms import BLOCK, ProductForm, Scheme
+from graphopt.precision.methods.blocks import Blocks, Feedback, best_ranges, round_blocks
 from graphopt.precision.methods.rounding import Grid, round_weights
 from graphopt.precision.methods.smoothing import Preparation
 
 _MOST_ROWS = 256  # that are looked at, to predict errors quickly
 _SHRINKS = (1, 0.8, 0.6, 0.45)  # of the extremes, to try as a static range
 _LEFT_BY_FEEDBACK = 0.7  # of the weights' squared error; 0.6 on MiniLM in four bits
+# Blocks of 16 take twice the time, and eight bits gain little from a zero point.
+_FITTED = (
+    *(
+        (Scheme.BLOCKS_4, Blocks(size, has_zeros))
+        for size in (32, 64)
+        for has_zeros in (False, True)
+    ),
+    *((Scheme.BLOCKS_8, Blocks(size)) for size in (32, 64)),
+)
 
 
 def errors(
@@ -40,6 +50,25 @@ def errors(
         of_weights = float(missed[grid] @ power) * (_LEFT_BY_FEEDBACK if has_feedback else 1)
         of_data = float(steps / 12 * met.sum())
         yield form, of_weights + of_data, float(np.mean(missed[grid] * np.square(gains)))
+
+
+def errors_in_fitted_blocks(
+    samples: Array, weights: Array, is_table: bool
+) -> Iterator[tuple[ProductForm, float, float]]:
+    """The same for these forms. Feedback gains far more in some layers than in others."""
+    few, feedback = samples[:: -(-len(samples) // _MOST_ROWS)], Feedback.of(samples)
+    met = np.square(weights).mean(1)
+    for scheme, blocks in _FITTED:
+        if len(weights) % blocks.size:
+            continue
+        form, of_rows = ProductForm(scheme, fitted=blocks), 0.0
+        ranges, missed = best_ranges(weights, form.bits, blocks, feedback.powers)
+        steps = np.square(np.abs(few).reshape(len(few), -1, blocks.size).max(2) / 127).mean(0)
+        of_data = steps.repeat(blocks.size) @ met / 12
+        if is_table:
+            levels = round_blocks(weights, form.bits, ranges, feedback)
+            of_rows = float(np.square(ranges.widened(levels) - weights).mean())
+        yield form, float(missed @ feedback.powers + of_data), of_rows
 
 
 def worst_error(weights: Array, sizes: Array, form: ProductForm, grid: Grid) -> float:

@@ -44,6 +44,8 @@ def _product_time(
     rows = max(estimate.count(product.data) // inputs, 1)
     time = estimate.narrow_product(rows, inputs * outputs, form.bytes(inputs, outputs), bits)
     time += estimate.passes(_passes_after(form, kernel, product), rows * outputs)
+    if form.fitted is not None and form.fitted.has_zeros:
+        time += inputs // form.fitted.size * outputs * estimate.speeds.zero_point
     if product.is_of_pixels:  # its channels go last and back, and nothing is fused
         time += estimate.edge(product.data) + estimate.edge(product.result)
         time += estimate.passes(2, rows * (inputs + outputs))

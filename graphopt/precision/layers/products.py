@@ -30,9 +30,15 @@ from graphopt.precision.kernels import (
 from graphopt.precision.layer import Calibration, Layer, NoiseSite, Offer, Study
 from graphopt.precision.layers.heads import outputs_reached
 from graphopt.precision.layers.matrices import Matrix, find_matrices
-from graphopt.precision.layers.product_errors import errors, worst_error
+from graphopt.precision.layers.product_errors import errors, errors_in_fitted_blocks, worst_error
 from graphopt.precision.layers.product_times import float_time, narrow_time
-from graphopt.precision.methods.samples import joined, some_pixels, some_rows, stand_in
+from graphopt.precision.methods.samples import (
+    joined,
+    some_pixels,
+    some_rows,
+    stand_in,
+    without_giants,
+)
 from graphopt.precision.methods.smoothing import PLAIN, Preparation, block_for, preparations
 
 _MOST_COLUMNS = 192  # that are looked at, to predict errors quickly
@@ -83,28 +89,40 @@ class Products(Layer):
             return Study(offers, [])
         seen, risk = self._seen(calibration), ""
         samples = np.concatenate(list(seen.values()) or [stand_in(self.inputs)])
+        is_measured = bool(seen) and len(seen) == len(self._probes)
+        is_fitted = is_measured and self._takes_fitted_blocks(calibration)
+        samples = without_giants(samples) if is_fitted else samples
         power = float(np.square(samples @ weights).mean()) + _TINY
         of_rows = float(np.square(weights).mean()) + _TINY
-        is_measured = bool(seen) and len(seen) == len(self._probes)
         rows = min(map(len, seen.values())) if is_measured else 0
-        choices = list(self._choices(calibration, samples, rows, weights))
+        found: list[tuple[ProductForm, float, float]] = []
+        if is_fitted:
+            choices = [(PLAIN, [Scheme.STORED])]
+            found += errors_in_fitted_blocks(samples, weights, bool(self.lookups))
+        else:
+            choices = list(self._choices(calibration, samples, rows, weights))
         if not self._raw_readers.issubset(seen):
             choices, risk = self._safe_for_any_input(choices, weights, calibration)
         for preparation, schemes in choices:
             grids = {each: weight_grid(each, calibration.target) for each in schemes}
-            for form, error, row_error in errors(
-                samples, weights, preparation, grids, is_measured and not self.lookups
-            ):
-                if form.bits == 4 and self.lookups and not is_measured:
-                    # A head's input is far from centred, and Arm would round its rows whole.
-                    form = replace(form, rounds_input=False)
-                relative = [error / power] if self.products else []
-                relative += [row_error / of_rows] if self.lookups else []
-                is_stored = form.scheme is Scheme.STORED or not self.products
-                size = sum(form.bytes(*matrix.shape) for matrix in self.matrices)
-                taken = self._times(form, calibration)
-                offers.append(Offer(form.label, form, taken, size, tuple(relative), is_stored))
+            found += errors(samples, weights, preparation, grids, is_measured and not self.lookups)
+        for form, error, row_error in found:
+            if form.bits == 4 and self.lookups and not is_measured:
+                # A head's input is far from centred, and Arm would round its rows whole.
+                form = replace(form, rounds_input=False)
+            relative = [error / power] if self.products else []
+            relative += [row_error / of_rows] if self.lookups else []
+            is_stored = form.scheme is Scheme.STORED or not self.products
+            size = sum(form.bytes(*matrix.shape) for matrix in self.matrices)
+            taken = self._times(form, calibration)
+            offers.append(Offer(form.label, form, taken, size, tuple(relative), is_stored))
         return Study(offers, self._sites(power if seen else None, of_rows), risk)
+
+    def _takes_fitted_blocks(self, calibration: Calibration) -> bool:
+        """A token's time goes into reading the weights, and any further node adds to it."""
+        kernels = {self.kernel(scheme, calibration) for scheme in BLOCKS}
+        is_for_tokens = calibration.target.generates and calibration.bits == 4
+        return is_for_tokens and kernels == {Kernel.BLOCKS} and not self.inputs % BLOCK
 
     def _seen(self, calibration: Calibration) -> dict[Graph, Array]:
         """The rows of each graph in which calibration reached a product."""

@@ -5,7 +5,8 @@ be rounded, so that the layer's results stay close. That is GPTQ (arXiv 2210.173
 that needs one Cholesky factor and no inverse (QuIP, arXiv 2307.13304).
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,14 +68,18 @@ def round_weights(weights: Array, grid: Grid, feedback: Array | None = None) -> 
 
 def error_feedback(samples: Array) -> Array:
     """From rows of the layer's input: at [j, k], how much of row j's error row k takes on."""
+    factor = np.linalg.cholesky(damped_moments(samples))
+    return np.asarray(factor / factor.diagonal(), np.float32)
+
+
+def damped_moments(samples: Array, typical: Callable[[Array], Any] = np.mean) -> Array:
     count, inputs = samples.shape
-    moments = samples.T @ samples
+    moments: Array = samples.T @ samples
     diagonal = np.einsum("ii->i", moments)
     # Few samples show correlations that are not there, so those are trusted less. The hundredth
-    # of the mean is the damping of GPTQ's paper.
-    diagonal += diagonal * min(0.3 * inputs / count, 1) + diagonal.mean() * 0.01 + _TINY
-    factor = np.linalg.cholesky(moments)
-    return np.asarray(factor / factor.diagonal(), np.float32)
+    # is the damping of GPTQ's paper.
+    diagonal += diagonal * min(0.3 * inputs / count, 1) + typical(diagonal) * 0.01 + _TINY
+    return moments
 
 
 def _levels(numbers: Array, scales: Array, grid: Grid) -> Array:

@@ -9,6 +9,7 @@ from graphopt.ir.tensor import Array
 
 _MOST_ROWS = 2048  # of all sets together, to bound the disk and the time
 _STAND_IN_ROWS = 32
+_GIANT = 10  # times the usual size of a row
 
 
 def some_rows(data: Array, share: float, rng: np.random.Generator) -> Array:
@@ -36,6 +37,16 @@ def joined(visits: Sequence[Array]) -> Array | None:
     if not visits or not all(np.isfinite(rows).all() for rows in visits):
         return None
     return np.concatenate(visits)
+
+
+def without_giants(rows: Array) -> Array:
+    """A language model's first token is hundreds of times the size of the others in some layers.
+
+    A normalization follows, so its errors count only in proportion to that size.
+    """
+    sizes = np.linalg.norm(rows, axis=1, keepdims=True)
+    most = _GIANT * np.median(sizes)
+    return np.asarray(rows * (most / np.maximum(sizes, most))) if most else rows
 
 
 def stand_in(inputs: int) -> Array:

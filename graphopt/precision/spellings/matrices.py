@@ -12,6 +12,7 @@ from graphopt.precision.kernels import Kernel, weight_grid
 from graphopt.precision.layer import Calibration
 from graphopt.precision.layers.matrices import Matrix
 from graphopt.precision.layers.products import Products
+from graphopt.precision.methods.blocks import Blocks, Feedback, best_ranges, round_blocks
 from graphopt.precision.methods.rounding import Rounded, error_feedback, round_weights
 from graphopt.precision.store import Store
 
@@ -22,13 +23,49 @@ class Stored(NamedTuple):
     levels: Tensor
     scales: Tensor
     shift: Array | None  # what centring takes from the result, for the bias to give back
+    # Of fitted blocks, whose `scales` are multiples of one unit for each output:
+    units: Tensor | None = None
+    zeros: Tensor | None = None
 
 
 def stored_weights(
     layer: Products, index: int, form: ProductForm, calibration: Calibration
 ) -> list[Stored]:
+    if (blocks := form.fitted) is not None:
+        fitted = _fitted(layer, form.bits, blocks, calibration)
+        return calibration.store.once((layer.operator, index, form), lambda: list(fitted))
     key = layer.operator, index, weight_grid(form.scheme, calibration.target), form.preparation
     return calibration.store.once(key, lambda: list(_rounded(layer, form, calibration)))
+
+
+def _fitted(
+    layer: Products, bits: int, blocks: Blocks, calibration: Calibration
+) -> Iterator[Stored]:
+    samples, tensor = layer.samples(calibration), calibration.store.tensor
+    assert samples is not None
+    feedback = Feedback.of(samples)
+
+    def rounded(weights: Array) -> tuple[Array, ...]:
+        """With the outputs first, as MatMulNBits has them."""
+        ranges, _ = best_ranges(weights, bits, blocks, feedback.powers)
+        levels = round_blocks(weights, bits, ranges, feedback).T
+        levels, zeros = levels.reshape(len(levels), -1, blocks.size), ranges.zeros.T
+        if bits == 4:
+            levels, zeros = (
+                _nibbles(levels),
+                _nibbles(np.pad(zeros, [(0, 0), (0, len(zeros.T) % 2)])),
+            )
+        return levels, ranges.multiples.T, ranges.units[:, None], zeros
+
+    for matrix in layer.matrices:
+        parts = [rounded(np.ascontiguousarray(chunk)) for chunk in _chunks(matrix.numbers())]
+        levels, scales, units, zeros = (tensor(np.concatenate(p)) for p in zip(*parts, strict=True))
+        yield Stored(levels, scales, None, units, zeros if blocks.has_zeros else None)
+
+
+def _chunks(numbers: Array) -> Iterator[Array]:
+    step = max(_CHUNK // len(numbers), 1024)
+    return (numbers[:, at : at + step] for at in range(0, numbers.shape[1], step))
 
 
 def _rounded(layer: Products, form: ProductForm, calibration: Calibration) -> Iterator[Stored]:
@@ -38,8 +75,7 @@ def _rounded(layer: Products, form: ProductForm, calibration: Calibration) -> It
     if not layer.lookups and (samples := layer.samples(calibration)) is not None:
         feedback = error_feedback(preparation.data(samples))
     for matrix in layer.matrices:
-        numbers, step = matrix.numbers(), max(_CHUNK // layer.inputs, 1024)
-        chunks = (numbers[:, at : at + step] for at in range(0, numbers.shape[1], step))
+        chunks = _chunks(numbers := matrix.numbers())
         parts = [round_weights(preparation.weights(chunk), grid, feedback) for chunk in chunks]
         whole = Rounded(*(np.concatenate(each, 1) for each in zip(*parts, strict=True)))
         shift = None if preparation.centre is None else preparation.centre @ numbers

@@ -132,6 +132,11 @@ class _Weights:
         build.graph, name = owner.graph, matrix.weight.name
         self.levels = build.constant(stored.levels, name=f"{name}.levels")
         self.scales = build.constant(stored.scales, name=f"{name}.scales")
+        self.block = form.fitted.size if form.fitted else BLOCK
+        self.zeros = stored.zeros and build.constant(stored.zeros, name=f"{name}.zeros")
+        if stored.units is not None:  # the runtime multiplies them as it loads the model
+            units = build.constant(stored.units, name=f"{name}.units")
+            self.scales = build.Mul(build.Cast(self.scales, to=dtypes.FLOAT), units)
         self.kernel, self.is_packed = kernel, kernel is Kernel.BLOCKS
         self.operand = self.levels
         if matrix.products and not self.is_packed:
@@ -158,9 +163,9 @@ class _Weights:
         build, bias = self.build, self._bias(product)
         if self.is_packed:
             inputs, outputs = self.matrix.shape
-            attrs = {"K": inputs, "N": outputs, "bits": self.form.bits, "block_size": BLOCK}
+            attrs = {"K": inputs, "N": outputs, "bits": self.form.bits, "block_size": self.block}
             attrs["accuracy_level"] = _ROUNDS_INPUT_TO_INT8 if self.form.rounds_input else _IN_FLOAT
-            result = self._own_operator(given.data, self.levels, self.scales, **attrs)
+            result = self._own_operator(given.data, self.levels, self.scales, self.zeros, **attrs)
         elif self.kernel is Kernel.SCALED_INTEGERS:
             result, bias = self._scaled_product(given, bias)
         elif self.kernel is Kernel.INTEGERS:
@@ -215,20 +220,28 @@ class _Weights:
         # OpenCV 4 takes what it gathers from a vector for a column, so it gets a column at once.
         scales = build.Gather(build.Unsqueeze(self.scales, axes=[1 + self.is_packed]), ids)
         if self.is_packed:
-            levels = self._unpacked(levels, last)
+            levels = build.Sub(self._unpacked(levels, last + 1, self.block), self._zeros_of(ids))
         rows = build.Mul(levels, scales)
         if self.is_packed:
             rows = build.Reshape(rows, shape=[*[0] * last, width])
         rows = _mixed(build, rows, each, last, width)
         return rows if each.gains is None else build.Mul(rows, each.gains)
 
-    def _unpacked(self, packed: Value, last: int) -> Value:
+    def _zeros_of(self, ids: Value) -> Value:
+        build, last = self.build, ids.rank or 0
+        if self.zeros is None:
+            return build.constant(2 ** (self.form.bits - 1), dtypes.FLOAT)
+        count, packed = self.matrix.shape[0] // self.block, build.Gather(self.zeros, ids)
+        zeros = self._unpacked(build.Cast(packed, to=dtypes.FLOAT), last, count + count % 2)
+        zeros = build.Slice(zeros, starts=[0], ends=[count], axes=[last])
+        return build.Unsqueeze(zeros, axes=[last + 1])
+
+    def _unpacked(self, packed: Value, axis: int, count: int) -> Value:
+        """The last axis, which then holds so many numbers."""
         build = self.build
-        if self.form.bits == 4:
-            high = build.Floor(build.Div(packed, np.float32(16)))
-            halves = build.Sub(packed, build.Mul(high, np.float32(16))), high
-            pairs = build.Concat(
-                *(build.Unsqueeze(v, axes=[last + 2]) for v in halves), axis=last + 2
-            )
-            packed = build.Reshape(pairs, shape=[*[0] * (last + 1), BLOCK])
-        return build.Sub(packed, np.float32(2 ** (self.form.bits - 1)))
+        if self.form.bits != 4:
+            return packed
+        high = build.Floor(build.Div(packed, np.float32(16)))
+        halves = build.Sub(packed, build.Mul(high, np.float32(16))), high
+        pairs = build.Concat(*(build.Unsqueeze(v, axes=[axis + 1]) for v in halves), axis=axis + 1)
+        return build.Reshape(pairs, shape=[*[0] * axis, count])

@@ -42,6 +42,12 @@ def test_folding(case):
     check_case(*case)
 
 
+def test_weights_in_bytes_are_not_widened_even_if_the_file_could_afford_it():
+    body = "a = Cast<to=1>(levels) b = Mul(a, 0.5) c = Max(x, b) y = MatMul(c, w)"
+    levels, w = np.arange(1200).astype(np.int8), np.ones((1200, 2000), np.float32)
+    assert "Cast" in ops(optimized(sketch("float[N,1200] x", body, levels=levels, w=w)))
+
+
 def test_a_division_by_zero_is_left_to_the_runtime():
     text = "g (int64 x) => (int64 y) <int64 a = {1}, int64 b = {0}> { c = Div(a, b) y = Add(x, c) }"
     assert ops(optimized(parse(text))) == ["Div", "Add"]
