@@ -131,5 +131,5 @@ def test_a_range_is_not_taken_from_a_few_rows(rows, has_range):
     inputs = [{"x": RNG.standard_normal((rows, 512), np.float32)} for _ in range(16)]
     flags = {"dtype": "int8", "target": "onnxruntime", "keep": "cosine:0.99", "verify": False}
     result = optimize(model, inputs=inputs, **flags).model
-    assert ("QuantizeLinear" in ops(result)) == has_range
+    assert ("QuantizeLinear" in ops(result) and "ReduceMax" not in ops(result)) == has_range
     assert "MatMul" not in ops(result)
