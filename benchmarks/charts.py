@@ -47,6 +47,18 @@ def draw_quality(path, rows):
     _save(figure, path)
 
 
+def draw_divergence(path, stored):
+    figure, (panel,) = _figure(1, height=3.8)
+    for label, row in stored["results"].items():
+        point, color = (row["bytes"] / 1e6, row["kl"]), _OURS if "graphopt" in label else _THEIRS
+        panel.plot(*point, "o", color=color, markersize=8)
+        panel.annotate(label, point, xytext=(8, 4), textcoords="offset points")
+    panel.margins(0.25)
+    panel.set(xlabel="MB", ylabel="KL divergence from the float model, in nats", ylim=(0, None))
+    panel.set_title(stored["model"], loc="left")
+    _save(figure, path)
+
+
 def _points(results):
     losses = [max(1 - each["quality"], _LEAST_LOSS) for each in results]
     return [each["speedup"] for each in results], losses
