@@ -14,6 +14,7 @@ from graphopt.passes import (
     Remarks,
     fit_target,
     fuse,
+    genai,
     lookup_tables,
     lower_cond,
     momentum_inputs,
@@ -140,7 +141,7 @@ def all_passes() -> tuple[Pass, ...]:
 def selected_passes(options: Options) -> list[Pass]:
     known = {each.name: each for each in all_passes()}
     rules = [name for each in known.values() for name in each.rules]
-    rules += fit_target.RULE_NAMES
+    rules += [*fit_target.RULE_NAMES, *genai.RULE_NAMES]
     for name in (*(options.passes or ()), *(name for name in options.skip if name not in rules)):
         if name not in known:
             near = difflib.get_close_matches(name, rules) if name in options.skip else ()

@@ -11,7 +11,7 @@ from graphopt.cli.summary import print_summary
 from graphopt.job.benching import bench_files
 from graphopt.measure.stopwatch import Median
 from graphopt.options import Options
-from graphopt.passes import fit_target
+from graphopt.passes import fit_target, genai
 from graphopt.pipeline.stages import all_passes
 from graphopt.review.overview import overview
 from graphopt.verification.speed import Speed
@@ -110,7 +110,7 @@ def test_skip_takes_a_rule():
 
 def test_every_rule_can_be_skipped():
     listed = {name for each in all_passes() for name in each.rules}
-    assert set(skippable_rules()) <= {*listed, *fit_target.RULE_NAMES}
+    assert set(skippable_rules()) <= {*listed, *fit_target.RULE_NAMES, *genai.RULE_NAMES}
 
 
 def test_inspect_counts_multiply_adds():
