@@ -10,7 +10,7 @@ from graphopt.passes.genai.last_token import keep_last_logits
 from graphopt.passes.surgery.pins import drop_unused_inputs
 
 NAME = "genai"
-RULE_NAMES = ("drop_nan_guard", "keep_last_logits", "pack_projections")
+RULE_NAMES = ("drop_nan_guard", "group_attention", "keep_last_logits", "pack_projections")
 
 
 class Conversion:
