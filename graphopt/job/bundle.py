@@ -59,7 +59,7 @@ def finished_trips(bundle: Bundle, options: Options, progress: Progress) -> Iter
                         Trip(task, split_judge_floor(as_meant(own))[0], told, worker, files)
                     )
             if options.judge is None:
-                _one_after_another(trips)
+                _one_after_another(trips, bundle.members)
             else:
                 from graphopt.job.judging import finish_by_judge
 
@@ -68,10 +68,13 @@ def finished_trips(bundle: Bundle, options: Options, progress: Progress) -> Iter
         yield trips
 
 
-def _one_after_another(trips: Sequence[Trip]) -> None:
-    for trip in trips:
+def _one_after_another(trips: Sequence[Trip], members: Sequence[Member]) -> None:
+    for trip, (_, options, share) in zip(trips, members, strict=True):
         with about_model(trip.source), ExitStack() as processes:
             trip.start(processes)
+            if trip.search and share is not None and options.dtype == "int8" and not options.keep:
+                # Any error changes some of an application's decisions, so it must buy time.
+                trip.search.must_gain_time = True
             trip.finish()
 
 

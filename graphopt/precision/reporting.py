@@ -17,6 +17,7 @@ _BECAUSE = {
     Setback.FAULT: "as the candidate with integer arithmetic did not run",
     Setback.SLOWER: "as integer arithmetic was slower here",
 }
+_NO_GAIN = "no narrow model within the floors is any faster"
 
 
 def remarks_on(search: Search) -> Remarks:
@@ -42,6 +43,8 @@ def remarks_on(search: Search) -> Remarks:
         remarks.details["quantization"]["in_float"] = left_in_float(search.model, reasons)
     if _is_narrowed(search):
         remarks.warnings += _doubts(search)
+    elif Setback.NO_GAIN in search.setbacks:
+        remarks.notes.append(f"{_NO_GAIN}, so the result is in float; --keep allows a smaller one")
     elif Setback.SLOWER in search.setbacks and not search.ladder.top:
         remarks.notes.append("integer arithmetic was slower here, so the result is in float")
     elif not failure_of(search):
@@ -127,6 +130,8 @@ def _why(search: Search, study: Study, rungs: list[Rung], chosen: Offer, offer: 
         return f"no --inputs reached it, and {study.risk}"
     if len(study.offers) == 1:
         return "no narrower form suits it"
+    if Setback.NO_GAIN in search.setbacks:
+        return _NO_GAIN
     if Setback.TIME in search.setbacks and offer is not rungs[0].offer:
         return f"wider than {rungs[0].offer.label}, {_BECAUSE[Setback.TIME]}"
     if offer is not chosen and offer.keeps_kernel and not chosen.keeps_kernel:

@@ -54,6 +54,7 @@ class Setback(Enum):
     SLOWER = auto()  # integer arithmetic was, on this machine
     FAULT = auto()  # a candidate did not run
     TIME = auto()
+    NO_GAIN = auto()  # of time, where only that is worth any loss
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Search:
             request.progress(f"study layers: {done} of {len(self.layers)}")
             self.studies.append(layer.study(self.calibration))
         self.is_judged = False  # by the application, so that the floors are only a guide
+        self.must_gain_time = False
         self.setbacks: dict[Setback, str] = {}
         self._floors = len(self.goal.floors) if self.goal else 1
         self._choices = self._priced()
@@ -104,6 +106,10 @@ class Search:
             if not _keep_kernels(self.offers) and self._is_slower():
                 self.keep_kernels(Setback.SLOWER)
         while any(offer.form is not None for offer in self.offers):
+            if self.must_gain_time and _keep_kernels(self.offers):
+                self.setbacks[Setback.NO_GAIN] = ""
+                self.height, self.offers = self.ladder.top, self.offers_at(self.ladder.top)
+                return
             yield (last := self.offers)
             if self.offers is last:
                 is_on_ladder = last == self.offers_at(self.height)

@@ -188,6 +188,21 @@ def test_a_model_that_may_decide_what_the_next_is_given(command, order, width, f
     assert ("may decide what second.onnx is given" in told.out) != is_narrowed
 
 
+@pytest.mark.parametrize("flags", ["", "--keep r2:0.9"])
+def test_an_application_gives_up_no_quality_for_size_alone(command, flags):
+    table = RNG.standard_normal((500, 64), "f")
+    saved("m.onnx", sketch("int64[N] ids", "y = Gather(table, ids)", table=table))
+    Path("app.py").write_text(
+        "import numpy as np, onnxruntime as ort\n"
+        "session = ort.InferenceSession('m.onnx')\n"
+        "for ids in np.arange(480).reshape(8, -1): session.run(None, {'ids': ids})"
+    )
+    command("record", "seen", "--", sys.executable, "app.py")
+    told = command(*f"optimize seen -o fast --dtype int8 --no-verify {flags}".split())
+    assert (Path("fast/m.onnx").stat().st_size < table.nbytes) == bool(flags)
+    assert ("is any faster" in told.out) != bool(flags)
+
+
 def test_the_target_is_the_version_that_the_application_runs(command, app):
     command("record", "seen", "--", *app, 0)
     index = json.loads(Path("seen/recording.json").read_text())
