@@ -49,21 +49,13 @@ def parse_layouts(given: Iterable[str], flag: str) -> dict[str, tuple[str, str]]
 
 
 def parse_renames(given: Iterable[str]) -> dict[str, str]:
-    renames: dict[str, str] = {}
-    for text in given:
-        old, new = _split(text, "=", 1, "--rename old=new")
-        if renames.setdefault(old, new) != new:
-            raise GraphoptError(f"{old!r} can't be renamed to both {renames[old]!r} and {new!r}")
-    return renames
+    return _names_by_name(given, "--rename old=new", "{!r} can't be renamed to both {!r} and {!r}")
 
 
 def parse_state(given: Iterable[str]) -> dict[str, str]:
-    state: dict[str, str] = {}
-    for text in given:
-        output, name = _split(text, "=", 1, "--state output=input")
-        if state.setdefault(output, name) != name:
-            raise GraphoptError(f"--state: {output!r} can't be both {state[output]!r} and {name!r}")
-    return state
+    return _names_by_name(
+        given, "--state output=input", "--state: {!r} can't be both {!r} and {!r}"
+    )
 
 
 def parse_types(given: Iterable[str]) -> dict[str, str]:
@@ -87,6 +79,16 @@ def parse_numbers(given: Iterable[str], flag: str) -> dict[str, list[float]]:
 
 def parse_names(given: Iterable[str]) -> list[str]:
     return [name.strip() for text in given for name in text.split(",") if name.strip()]
+
+
+def _names_by_name(given: Iterable[str], example: str, clash: str) -> dict[str, str]:
+    """`clash` words the error for a name that is given two others."""
+    found: dict[str, str] = {}
+    for text in given:
+        name, other = _split(text, "=", 1, example)
+        if found.setdefault(name, other) != other:
+            raise GraphoptError(clash.format(name, found[name], other))
+    return found
 
 
 def _pin(pins: dict[str, Any], name: str, pin: Any) -> None:
