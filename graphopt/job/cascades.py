@@ -7,11 +7,10 @@ lines are read differently. Only the application can tell.
 
 from collections.abc import Sequence
 
-from onnx import ValueInfoProto
-
 from graphopt.apps.recording import RecordedModel
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph
+from graphopt.ir.proto import ValueInfoProto
 
 
 def led_models(recorded: Sequence[RecordedModel], graphs: Sequence[Graph]) -> dict[str, str]:
