@@ -16,7 +16,7 @@ from graphopt.measure.stopwatch import Allowance
 from graphopt.options import Options, split_judge_floor
 from graphopt.paddle import is_paddle
 from graphopt.pipeline.running import Progress
-from graphopt.precision.layer import Offer
+from graphopt.precision.layer import Offer, narrows_any
 from graphopt.precision.shared_budget import choose_together
 from graphopt.sources import about_model
 
@@ -53,13 +53,9 @@ def finish_by_judge(
         for trip in trips:
             with about_model(trip.source):
                 offers = judged[trip].offers if trip in judged else None
-                trip.finish(None if offers is None else [offers] * _is_narrow(offers))
+                trip.finish(None if offers is None else [offers] * narrows_any(offers))
     if not any(trip.report.objection for trip in trips):
         hearing.conclude()
-
-
-def _is_narrow(offers: Sequence[Offer]) -> bool:
-    return any(offer.form is not None for offer in offers)
 
 
 class _Hearing:
@@ -91,7 +87,7 @@ class _Hearing:
     def overshoot(self, forms: Mapping[Trip, Sequence[Offer]]) -> float:
         with ExitStack() as files:
             candidates = {trip: trip.staged.path for trip in self.seen}
-            for trip in (trip for trip in forms if _is_narrow(forms[trip])):
+            for trip in (trip for trip in forms if narrows_any(forms[trip])):
                 with about_model(trip.source):
                     model = trip.build(Plan(forms[trip])).model
                     candidates[trip] = files.enter_context(trip.placement.staged(model)).path

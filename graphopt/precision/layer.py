@@ -48,6 +48,14 @@ class Offer:
     keeps_kernel: bool = False  # the runtime computes in float as before
 
 
+def narrows_any(offers: Sequence[Offer]) -> bool:
+    return any(offer.form is not None for offer in offers)
+
+
+def all_keep_kernels(offers: Sequence[Offer]) -> bool:
+    return all(offer.keeps_kernel for offer in offers)
+
+
 class Study(NamedTuple):
     offers: list[Offer]  # the first leaves the layer as it is
     sites: list[NoiseSite]

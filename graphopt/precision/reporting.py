@@ -7,7 +7,7 @@ from graphopt.passes import Remarks
 from graphopt.precision.floors import Floor
 from graphopt.precision.goal import Goal
 from graphopt.precision.ladder import Rung
-from graphopt.precision.layer import Offer, Study
+from graphopt.precision.layer import Offer, Study, all_keep_kernels, narrows_any
 from graphopt.precision.left_in_float import left_in_float
 from graphopt.precision.search import Search, Setback
 
@@ -32,7 +32,7 @@ def remarks_on(search: Search) -> Remarks:
         | {"why": _why(search, study, rungs, own, offer), "bytes": offer.bytes}
         for layer, study, rungs, own, offer in zip(*parts, strict=True)
     ]
-    measured = _measured(goal, _is_narrowed(search)) if goal else _NOT_MEASURED
+    measured = _measured(goal, narrows_any(search.offers)) if goal else _NOT_MEASURED
     remarks.details["quantization"] = {"dtype": dtype, **measured, "layers": layers}
     if dtype != "fp16":
         reasons = {
@@ -41,7 +41,7 @@ def remarks_on(search: Search) -> Remarks:
             for weight in layer.weights
         }
         remarks.details["quantization"]["in_float"] = left_in_float(search.model, reasons)
-    if _is_narrowed(search):
+    if narrows_any(search.offers):
         remarks.warnings += _doubts(search)
     elif Setback.NO_GAIN in search.setbacks:
         remarks.notes.append(f"{_NO_GAIN}, so the result is in float; --keep allows a smaller one")
@@ -50,24 +50,20 @@ def remarks_on(search: Search) -> Remarks:
     elif not failure_of(search):
         cause = "within the floor" if search.ladder.top else "in this model"
         remarks.notes.append(f"no layer could be narrowed {cause}, so the result is in float")
-    if Setback.SLOWER in search.setbacks and _is_narrowed(search):
+    if Setback.SLOWER in search.setbacks and narrows_any(search.offers):
         remarks.notes.append("integer arithmetic was slower here, so only the weights are narrowed")
     return remarks
 
 
 def failure_of(search: Search) -> str | None:
     """Why a result in float is not what the floors alone have left."""
-    if _is_narrowed(search):
+    if narrows_any(search.offers):
         return None
     if Setback.FAULT in search.setbacks:
         return f"no narrow form of the model ran ({search.setbacks[Setback.FAULT]})"
     if Setback.TIME in search.setbacks:
         return "the time ran out before a narrow model kept the floor; --time-limit gives more"
     return None
-
-
-def _is_narrowed(search: Search) -> bool:
-    return any(offer.form is not None for offer in search.offers)
 
 
 def _measured(goal: Goal, is_narrowed: bool) -> dict[str, Any]:
@@ -139,7 +135,7 @@ def _why(search: Search, study: Study, rungs: list[Rung], chosen: Offer, offer: 
     if offer is not rungs[0].offer:
         return f"widened from {rungs[0].offer.label}, to keep the floor"
     for setback in (Setback.FAULT, Setback.SLOWER):
-        if setback in search.setbacks and not all(each.keeps_kernel for each in study.offers):
+        if setback in search.setbacks and not all_keep_kernels(study.offers):
             return f"computed in float, {_BECAUSE[setback]}"
     if offer.form is None:
         return "narrowing would slow it down"

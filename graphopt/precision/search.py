@@ -29,7 +29,7 @@ from graphopt.precision.floors import Outputs
 from graphopt.precision.goal import Goal
 from graphopt.precision.kinds import Kinds
 from graphopt.precision.ladder import Ladder, Rung
-from graphopt.precision.layer import Calibration, Offer
+from graphopt.precision.layer import Calibration, Offer, all_keep_kernels, narrows_any
 from graphopt.precision.leftovers import Choice, spent
 from graphopt.precision.reference import Reference
 from graphopt.precision.sensitivity import sensitivities
@@ -103,10 +103,10 @@ class Search:
         """
         if self.goal is not None:
             self._climb()
-            if not _keep_kernels(self.offers) and self._is_slower():
+            if not all_keep_kernels(self.offers) and self._is_slower():
                 self.keep_kernels(Setback.SLOWER)
-        while any(offer.form is not None for offer in self.offers):
-            if self.must_gain_time and _keep_kernels(self.offers):
+        while narrows_any(self.offers):
+            if self.must_gain_time and all_keep_kernels(self.offers):
                 self.setbacks[Setback.NO_GAIN] = ""
                 self.height, self.offers = self.ladder.top, self.offers_at(self.ladder.top)
                 return
@@ -131,7 +131,7 @@ class Search:
         try:
             self.balance()
             self.offers = self.offers_at(first_height(self.ladder))
-            if not _keep_kernels(self.offers) and self._is_slower():
+            if not all_keep_kernels(self.offers) and self._is_slower():
                 self.keep_kernels(Setback.SLOWER)
         except RunFailed as failure:
             self.keep_kernels(Setback.FAULT, str(failure))
@@ -153,7 +153,7 @@ class Search:
             self.height, self.offers = self.ladder.top, self.offers_at(self.ladder.top)
         else:
             self._choices = [{o: each[o] for o in each if o.keeps_kernel} for each in self._choices]
-            self._tried = {o: found for o, found in self._tried.items() if _keep_kernels(o)}
+            self._tried = {o: found for o, found in self._tried.items() if all_keep_kernels(o)}
             self._weigh(self._importance)
             if not self.is_judged:
                 self._climb()
@@ -347,10 +347,6 @@ class Search:
         with suppress(RunFailed):
             return request.worker.call(_speedup, request.runtime, *models, sets) < _NO_SLOWER
         return False
-
-
-def _keep_kernels(offers: Sequence[Offer]) -> bool:
-    return all(offer.keeps_kernel for offer in offers)
 
 
 def _speedup(
