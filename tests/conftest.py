@@ -4,9 +4,22 @@ import onnx
 import pytest
 
 from graphopt.cli import app
+from graphopt.precision.search import Search
 from tests.harness import parse
 
 pytest_plugins = ["tests.examining", "tests.rule_coverage", "tests.unlogged_edits"]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def is_slower():
+    """No search is timed, since on so small a model noise would choose the forms.
+
+    A test of that guard gets it from here.
+    """
+    guard = Search._is_slower
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Search, "_is_slower", lambda _: False)
+        yield guard
 
 
 @pytest.fixture

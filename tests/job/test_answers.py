@@ -13,7 +13,6 @@ from graphopt.job.answers import answering_for
 from graphopt.measure.generating import Loop
 from graphopt.measure.quality.measures import divergence, log_softmax
 from graphopt.options import Options
-from graphopt.precision import search
 from graphopt.sources import read_model
 from tests.decoders import START, decoder_folder, logits_of
 
@@ -24,8 +23,6 @@ CHAT = (
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    """With short answers, and at any speed, since so small a model gains no time."""
-    monkeypatch.setattr(search, "_NO_SLOWER", 0)
     monkeypatch.setattr(answers, "_ANSWER", 12)
 
 

@@ -144,8 +144,20 @@ def app(command):
     return [sys.executable, "app.py"]
 
 
+def record(command, app, seconds):
+    """With these times for its models, so that the machine's load decides nothing."""
+    command("record", "seen", "--", *app)
+    index = json.loads(Path("seen/recording.json").read_text())
+    index["seconds"] = 2 * sum(seconds.values())
+    for model in index["models"]:
+        model["seconds"] = seconds[Path(model["name"]).stem]
+        model["share"] = model["seconds"] / index["seconds"]
+    index["models"].sort(key=lambda model: -model["seconds"])
+    Path("seen/recording.json").write_text(json.dumps(index))
+
+
 def test_an_application_is_recorded_judged_and_run(command, app):
-    command("record", "seen", "--", *app, 0)
+    record(command, [*app, 0], {"heavy": 1.0, "light": 0.01})
     flags = "--dtype", "int8", "--judge", shlex.join([*app, "1"]), "--report", "r.json"
     told = command("optimize", "seen", "-o", "fast", *flags, "--keep", "words:0.9")
     heavy, light = json.loads(Path("r.json").read_text())
@@ -176,11 +188,7 @@ def test_a_model_that_may_decide_what_the_next_is_given(command, order, width, f
         "    rows = np.random.randn(256, session.get_inputs()[0].shape[1])\n"
         "    session.run(None, {'x': np.float32(rows)})"
     )
-    command("record", "seen", "--", sys.executable, "app.py", *order.split())
-    index = json.loads(Path("seen/recording.json").read_text())
-    for model in index["models"]:
-        model["seconds"] = 1.0  # so that both are worth narrowing on any machine
-    Path("seen/recording.json").write_text(json.dumps(index))
+    record(command, [sys.executable, "app.py", *order.split()], {"first": 1.0, "second": 1.0})
     line = f"optimize seen -o fast --dtype int8 --no-verify --report r.json {flags}"
     told = command(*line.split())
     reports = {each["output"]: each for each in json.loads(Path("r.json").read_text())}
@@ -204,7 +212,7 @@ def test_an_application_gives_up_no_quality_for_size_alone(command, flags):
 
 
 def test_the_target_is_the_version_that_the_application_runs(command, app):
-    command("record", "seen", "--", *app, 0)
+    record(command, [*app, 0], {"heavy": 1.0, "light": 0.01})
     index = json.loads(Path("seen/recording.json").read_text())
     assert [model["onnxruntime"] for model in index["models"]] == [[ort.__version__]] * 2
     index["models"][0]["onnxruntime"].append("1.16.3")

@@ -5,7 +5,6 @@ import onnx
 import pytest
 
 from graphopt.job import answers
-from graphopt.precision import search
 from graphopt.precision.forms import Scheme
 from graphopt.precision.layers import product_errors, products
 from graphopt.precision.methods import blocks
@@ -60,7 +59,6 @@ def test_the_library_reads_each_form(command, monkeypatch, scheme, kind, most):
     monkeypatch.setattr(product_errors, "_FITTED", [(scheme, kind)])
     monkeypatch.setattr(products, "narrow_time", lambda *_: 0)
     monkeypatch.setattr(products, "errors", lambda *_: [])
-    monkeypatch.setattr(search, "_NO_SLOWER", 0)
     monkeypatch.setattr(answers, "_OWN_PROMPTS", 8)
     monkeypatch.setattr(answers, "_FEWEST_PROMPTS", 8)
     flags = "--dtype", "int4", "--keep", "kl:9", "--no-verify"

@@ -39,8 +39,10 @@ def test_the_written_file_is_judged_on_all_sets(dtype):
     assert forms(dtype=dtype, keep=(fussy_about(64, 0), 0.9)) == ["float"]
 
 
-def test_a_result_that_is_slower_keeps_its_arithmetic_in_float(monkeypatch):
-    monkeypatch.setattr(search, "_speedup", half_as_fast)
+@pytest.mark.parametrize("change", [("_speedup", half_as_fast), ("_NO_SLOWER", np.inf)])
+def test_a_result_that_is_slower_keeps_its_arithmetic_in_float(monkeypatch, is_slower, change):
+    monkeypatch.setattr(search.Search, "_is_slower", is_slower)
+    monkeypatch.setattr(search, *change)
     done = optimize(MODEL, dtype="int8", inputs=SETS, keep="cosine:0.9", verify=False)
     assert "MatMul" in ops(done.model) and done.model.ByteSize() < 0.3 * MODEL.ByteSize()
     assert any("slower here" in note for note in done.report.notes)
