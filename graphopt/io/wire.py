@@ -1,6 +1,6 @@
 """Just enough of the protobuf wire format to cut tensor data out of a model, or put it in."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from mmap import mmap
 
 from graphopt.errors import GraphoptError
@@ -22,6 +22,8 @@ _ROUTES = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
     "tensor": {RAW_DATA: "data"},
 }
+# An attribute that lists numbers or strings has no tensor, but may have millions of fields.
+_LISTS = {"attribute": (7, 8, 9)}
 
 
 def splice(
@@ -39,7 +41,7 @@ def splice(
             raise GraphoptError("the model is nested too deep")
         pieces: list[Piece] = []
         routes, copied = _ROUTES[kind], start
-        for number, head, first, last in _delimited_fields(data, start, end):
+        for number, head, first, last in _delimited_fields(data, start, end, _LISTS.get(kind, ())):
             if number in routes and wanted(first, last):
                 pieces.append(data[copied:head])
                 if kind == "tensor":
@@ -60,11 +62,15 @@ def length(pieces: Sequence[Piece]) -> int:
     return sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
 
 
-def _delimited_fields(data: Buffer, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+def _delimited_fields(
+    data: Buffer, position: int, end: int, stops: Container[int]
+) -> Iterator[tuple[int, int, int, int]]:
     """For each: its number, where its tag starts, and where its payload starts and ends."""
     while position < end:
         head = position
         tag, position = _read_varint(data, position, end)
+        if tag >> 3 in stops:
+            return
         wire_type = tag & 7 if tag >> 3 else -1  # no field has the number 0
         if wire_type == 0:
             position = _read_varint(data, position, end)[1]

@@ -260,7 +260,7 @@ class Writer:
         proto.name = name
 
     def _list_attribute(self, items: tuple[Any, ...], proto: AttributeProto) -> None:
-        if all(isinstance(item, Integral) for item in items):
+        if all(issubclass(kind, Integral) for kind in set(map(type, items))):
             proto.type = AttributeProto.INTS
             proto.ints.extend(map(int, items))
         elif isinstance(items[0], Real):
