@@ -26,6 +26,8 @@ _NO_ROUND_EDGE = frozenset({"IsNaN", "IsInf", "DynamicQuantizeLinear"})
 _QUANTIZED_LAYERS = frozenset({"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"})
 _CHOOSERS = frozenset({"Where", "Min", "Max", "Concat"})  # they pass one operand on as it is
 _SATURATING = frozenset({"Clip", "HardSigmoid"})  # they give their bounds exactly
+_TABULAR = frozenset(facts.ops_with(Trait.TABULAR))  # most of them compare or look up
+_ON_COLUMNS = (*facts.MOVES, *_TABULAR, "Add", "Sub", "Mul", "Div", "Cast", "Concat")
 
 
 def rounding_matters(value: Value, build: Builder) -> bool:
@@ -50,6 +52,7 @@ class _Fragility:
             reached += [value for value in floats if _is_step(node, value)]
         for node in nodes if reached else ():
             self._blur(node)
+        self._sharpen([each for node in nodes if node.op in facts.FORESTS for each in node.inputs])
         opened: set[Node] = set()
         for value in reached:
             if value in self.fragile or value in self.blurred or not _may_round(value):
@@ -76,6 +79,15 @@ class _Fragility:
                 reached += [result for result in later if _may_round(result) and result not in seen]
                 seen.update(later)
         return False
+
+    def _sharpen(self, columns: list[Value]) -> None:
+        """A tree's thresholds lie on its training data, so a scaler blurs nothing."""
+        for value in columns:
+            node = value.made_by(*_ON_COLUMNS)
+            if node is not None and value in self.blurred:
+                self.blurred.remove(value)
+                if node.op == "Concat" or sum(each.tensor is None for each in node.inputs) == 1:
+                    columns += node.inputs
 
     def _blur(self, node: Node) -> None:
         if node.op == "If":
@@ -122,7 +134,12 @@ def _is_step(node: Node, operand: Value) -> bool:
         return False
     if node.op in _SAMPLERS:
         return operand in node.inputs[1:]
-    if node.op in _JUMPS or node.op in _END_AT_ONE or not facts.traits(node.op):
+    if (
+        node.op in _JUMPS
+        or node.op in _END_AT_ONE
+        or node.op in _TABULAR
+        or not facts.traits(node.op)
+    ):
         return True
     counts = any(value.uses and not _may_round(value) for value in node.outputs)
     return counts and _reads(node, operand)

@@ -190,6 +190,10 @@ def _quantized_axes(node: Node) -> list[int] | None:
     return None if node.attrs.get("block_size") else [node.attrs.get("axis", 1)]
 
 
+def _tabular(node: Node, axis: int, _context: Context) -> Rows | None:
+    return {0: 0} if axis == 0 and _rank(node.inputs[0]) > 1 else None
+
+
 _ON_IMAGES = set(facts.ops_with(Trait.CHANNELS_FIRST)) - {"RoiAlign", "MaxUnpool"}
 _LIKE_THEIR_INPUT = ("CastLike", "Dropout", "RandomNormalLike", "RandomUniformLike")
 FINDERS: dict[str, _Finder] = {
@@ -198,6 +202,7 @@ FINDERS: dict[str, _Finder] = {
     **dict.fromkeys(facts.REDUCTIONS, _along(lambda node: facts.ints(node, "axes") or None)),
     **dict.fromkeys(facts.SOFTMAXES, _softmax),
     **dict.fromkeys(facts.ops_with(Trait.RECURRENT), _recurrent),
+    **dict.fromkeys(facts.ops_with(Trait.TABULAR), _tabular),
     **dict.fromkeys(_ON_IMAGES, _on_images),
     **dict.fromkeys(_LIKE_THEIR_INPUT, _along(lambda _: [])),
     **dict.fromkeys(("ArgMax", "ArgMin", "Split"), _along(lambda n: [n.attrs.get("axis", 0)])),

@@ -10,7 +10,9 @@ from graphopt.analysis.channel_blocks import has_few_channels, runs_in_blocks
 from graphopt.analysis.sizes import Assumed, elements, typical_shape
 from graphopt.analysis.work import Sizes, multiply_adds
 from graphopt.ir import dtypes, facts
+from graphopt.ir.attributes import length
 from graphopt.ir.facts import Trait
+from graphopt.ir.forests import forest_of
 from graphopt.ir.graph import Graph, Node, Value
 from graphopt.targets.speeds import Speeds
 
@@ -234,6 +236,52 @@ def _transposed_convolution(estimate: Estimate, node: Node) -> float:
     columns = work * int(node.attrs.get("group", 1)) / channels[0]
     reading = estimate.count(node.inputs[1]) * 4 * speeds.weight_byte
     return work * speeds.multiply_add + columns * 3 * speeds.unfolding + reading
+
+
+@kernel(*facts.FORESTS)
+def _trees(estimate: Estimate, node: Node) -> float:
+    forest, rates = forest_of(node), estimate.speeds.tabular
+    if forest is None:
+        return _any_kernel(estimate, node)
+    split = rates.split * (rates.mixed_splits if forest.is_mixed else 1)
+    split *= rates.tracked_gaps if forest.splits.tracks[forest.branches].any() else 1
+    weights = len(forest.weights.leaves) / max(int(forest.is_leaf.sum()), 1)
+    adding = 0 if node.attrs.get("n_targets") == 1 else weights * rates.leaf_weight
+    return _rows(estimate, node) * len(forest.roots) * (rates.tree + forest.depth * split + adding)
+
+
+@kernel(*facts.ml("LinearClassifier LinearRegressor SVMClassifier SVMRegressor"))
+def _linear_model(estimate: Estimate, node: Node) -> float:
+    speeds, weights = estimate.speeds, length(node, "coefficients", "support_vectors")
+    each = weights * speeds.tabular.weight
+    if node.attrs.get("kernel_type", "LINEAR") != "LINEAR":
+        each += length(node, "coefficients") * speeds.tabular.kernel
+    passes = (estimate.count(node.inputs[0]) + estimate.count(node.outputs[-1])) * speeds.element
+    return _rows(estimate, node) * each + weights * 4 * speeds.weight_byte + passes / 2
+
+
+@kernel(*facts.ml("OneHotEncoder LabelEncoder CategoryMapper"), "TfIdfVectorizer")
+def _encoder(estimate: Estimate, node: Node) -> float:
+    finding = sum(map(estimate.count, node.inputs)) * estimate.speeds.tabular.look_up
+    return finding + estimate.count(node.output) * estimate.speeds.element
+
+
+@kernel("com.microsoft.Tokenizer")
+def _tokenizer(estimate: Estimate, node: Node) -> float:
+    return sum(map(estimate.count, node.inputs)) * estimate.speeds.tabular.text
+
+
+@kernel(*facts.ml("ZipMap"))
+def _dictionaries(estimate: Estimate, node: Node) -> float:
+    rates, classes = (
+        estimate.speeds.tabular,
+        length(node, "classlabels_int64s", "classlabels_strings"),
+    )
+    return _rows(estimate, node) * (rates.dictionary + classes * rates.entry)
+
+
+def _rows(estimate: Estimate, node: Node) -> int:
+    return math.prod(size for table in node.inputs[:1] for size in estimate.shape(table)[:-1])
 
 
 def _integer_convolution(estimate: Estimate, node: Node) -> float:

@@ -41,6 +41,8 @@ class Trait(Flag):
     BOUNDED = auto()  # its results are modest, whatever it is given
     GROWS = auto()  # its results may be far larger than its inputs
     GROWS_INSIDE = auto()  # its results are modest, but not the numbers on the way to them
+    TABULAR = auto()  # takes a table row by row, and has what it learned in its attributes
+    TREES = auto()
 
 
 _UNARY = (
@@ -94,6 +96,18 @@ _OTHER_DETERMINISTIC = (
 TRAINING_DOMAIN = "ai.onnx.preview.training"
 GRADIENT = f"{TRAINING_DOMAIN}.Gradient"
 _OPTIMIZERS = " ".join(f"{TRAINING_DOMAIN}.{name}" for name in ("Momentum", "Adagrad", "Adam"))
+ML_DOMAIN = "ai.onnx.ml"
+
+
+def ml(names: str) -> tuple[str, ...]:
+    """These operators of classical machine learning, as `Node.op` has them."""
+    return tuple(f"{ML_DOMAIN}.{name}" for name in names.split())
+
+
+_TREES = " ".join(ml("TreeEnsembleClassifier TreeEnsembleRegressor TreeEnsemble"))
+_MODELS = " ".join(ml("LinearClassifier LinearRegressor SVMClassifier SVMRegressor"))
+_ENCODERS = " ".join(ml("OneHotEncoder LabelEncoder CategoryMapper ArrayFeatureExtractor ZipMap"))
+_TRANSFORMERS = " ".join((*ml("Scaler Imputer Binarizer Normalizer"), "TfIdfVectorizer"))
 # Our own operator, which `lower-cond` always lowers. Its inputs are a bool mask of shape [N] or
 # [N, 1] and tensors of N rows. `then_branch` and `else_branch` take the rows of their side, and
 # give as many; each output merges theirs in row order. A side with no rows does not run.
@@ -134,6 +148,8 @@ _GROUPS = (
     (_GROWING, Trait.GROWS),
     (_GROWING_INSIDE, Trait.GROWS_INSIDE),
     (_OPTIMIZERS, Trait.DETERMINISTIC | Trait.OPTIMIZER | Trait.IN_PLACE),
+    (f"{_TREES} {_MODELS} {_ENCODERS} {_TRANSFORMERS}", Trait.DETERMINISTIC | Trait.TABULAR),
+    (_TREES, Trait.TREES),
 )
 _TRAITS: dict[str, Trait] = {}
 for _names, _traits in _GROUPS:
@@ -194,6 +210,7 @@ REDUCTIONS = ops_with(Trait.REDUCES)
 PRODUCTS = ops_with(Trait.PRODUCT)
 MATRIX_PRODUCTS = ops_with(Trait.MATRIX_PRODUCT)
 SOFTMAXES = ops_with(Trait.SOFTMAX)
+FORESTS = ops_with(Trait.TREES)
 _DETERMINISTIC = frozenset(ops_with(Trait.DETERMINISTIC))
 
 

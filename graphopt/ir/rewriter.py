@@ -14,7 +14,7 @@ from graphopt.ir.guessed_sizes import invites_guess
 from graphopt.ir.log import Edit, Log, NodeRecord
 from graphopt.ir.rules import Replacement, Rule
 from graphopt.ir.shapes import Analysis, adopt
-from graphopt.ir.size_budget import freed_by
+from graphopt.ir.size_budget import attribute_bytes, freed_by
 from graphopt.ir.target import SPECIFICATION, Quirk, Target
 from graphopt.ir.tensor import LARGE
 
@@ -232,6 +232,7 @@ class Rewriter:
             return None
         kept = [value for value in build.constants if value.uses or value in results]
         added = sum(value.tensor.nbytes for value in kept if value.tensor is not None)
+        added += attribute_bytes(build.nodes)
         if not rule.if_faster:
             return self.budget.growth(added, pairs)
         growth = self.budget.growth_for_speed(added, build.nodes, pairs)

@@ -2,15 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from typing import Any
 
-from graphopt.ir import dtypes
+import numpy as np
+
+from graphopt.ir import dtypes, facts
+from graphopt.ir.facts import Trait
 from graphopt.ir.graph import ABSENT, Model, Node, Value
-from graphopt.ir.tensor import LARGE
+from graphopt.ir.tensor import LARGE, Tensor
 
 _LOOKAHEAD = 64  # nodes; beyond that an edit has paid off anyway
 _SLACK = 64  # bytes that an edit may always add: about what a node takes
 _PER_NAME = 12  # bytes around it, with its share of the operator or the tensor's header
+_LEAST_PER_ITEM = 2  # bytes, in an attribute's list
 _SLACK_FOR_TARGET = 256  # a fused operator may need several views around it
 _EDIT_SHARE = 1 / 2048  # of the weights, for one edit
 _TOTAL_SHARE, _TOTAL_SLACK = 0.015, 3072  # for all edits; the contract allows 2% and 4 KiB
@@ -56,6 +61,7 @@ class Budget:
     def measure(self) -> None:
         tensors = [v.tensor or v.default for v in self.model.values()]
         size = sum(tensor.nbytes for tensor in tensors if tensor is not None)
+        size += _LEAST_PER_ITEM * attribute_items(self.model.walk())
         self.per_edit = (_SLACK_FOR_TARGET if self.has_target else _SLACK) + int(size * _EDIT_SHARE)
         if self.left is None:
             self.left = _TOTAL_SLACK + int(size * _TOTAL_SHARE)
@@ -86,7 +92,7 @@ class Budget:
             # Only --tune adds nodes here, and they count toward the total alone.
             total = growth + max(wiring, 0) * (len(nodes) > len(freed[0]))
             return total if self._affords(growth) and total <= (self.left or 0) else None
-        growth = _growth(added + wiring, (), freed[1])
+        growth = _growth(added + wiring - attribute_bytes(freed[0]), (), freed[1])
         return growth if growth <= max(self.left_for_speed, self.left or 0) else None
 
     def spend(self, growth: int, for_speed: bool = False) -> None:
@@ -114,7 +120,36 @@ def _wiring(nodes: Iterable[Node]) -> int:
     return sum(len(value.name) + _PER_NAME for value in values)
 
 
-def _growth(added: int, nodes: Iterable[Node], constants: Iterable[Value]) -> int:
+def _growth(added: int, nodes: Collection[Node], constants: Iterable[Value]) -> int:
     freed = sum(value.tensor.stored_bytes for value in constants if value.tensor is not None)
     freed += sum(len(v.name) for node in nodes for v in (*node.inputs, *node.outputs))
-    return max(0, added - freed)
+    return max(0, added - freed - attribute_bytes(nodes))
+
+
+def attribute_bytes(nodes: Iterable[Node]) -> int:
+    """Of those nodes whose attributes hold their weights."""
+    return sum(map(_list_bytes, _lists(nodes)))
+
+
+def attribute_items(nodes: Iterable[Node]) -> int:
+    return sum(map(len, _lists(nodes)))
+
+
+def _lists(nodes: Iterable[Node]) -> Iterator[tuple[Any, ...]]:
+    for node in nodes:
+        for given in node.attrs.values() if facts.has(node, Trait.TABULAR) else ():
+            if isinstance(given, Tensor | tuple) and given:
+                yield given if isinstance(given, tuple) else (given,)
+
+
+def _list_bytes(items: tuple[Any, ...]) -> int:
+    """Each item has a tag, and a whole number takes a byte for each seven bits."""
+    if isinstance(items[0], Tensor):
+        return sum(each.nbytes for each in items)
+    if isinstance(items[0], str):
+        return 2 * len(items) + sum(map(len, items))
+    if not isinstance(items[0], int):
+        return 5 * len(items)
+    numbers = np.array(items, np.int64).view(np.uint64)
+    steps = 1 << np.arange(7, 64, 7, dtype=np.uint64)
+    return 2 * len(items) + int(np.searchsorted(steps, numbers, "right").sum())

@@ -78,9 +78,13 @@ def composes(first: Affine, second: Affine) -> bool:
     return bool(((small == 0) | ((small * 1024 > large) & (abs(a + b) * 16 > large))).all())
 
 
+def largest_shift(dtype: int) -> int:
+    return _LARGEST_SHIFT[dtype]
+
+
 def is_far_shift(shift: ArrayLike, scale: ArrayLike, dtype: int) -> bool:
     """Whether x * scale + shift may centre data that lies far from zero."""
-    return bool((np.abs(shift) > _LARGEST_SHIFT[dtype] * np.abs(scale)).any())
+    return bool((np.abs(shift) > largest_shift(dtype) * np.abs(scale)).any())
 
 
 def is_far_term(term: ArrayLike, dtype: int) -> bool:

@@ -12,6 +12,7 @@ from graphopt.options import Options
 from graphopt.passes import (
     Pass,
     Remarks,
+    classical_ml,
     fit_target,
     fuse,
     genai,
@@ -55,6 +56,7 @@ PASSES = (
     lookup_tables.PASS,
     lower_cond.PASS,
     fuse.PASS,
+    classical_ml.PASS,
     save_work.PASS,
     runtime_fusions.PASS,
 )

@@ -45,6 +45,9 @@ _NANOSECONDS_PER_ELEMENT = {
     5.0: "DepthToSpace SpaceToDepth",
     10.0: "Pow GatherElements GatherND ScatterND ScatterElements",
     16.0: "Softplus Mish",
+    1.1: " ".join(facts.ml("ArrayFeatureExtractor Imputer Binarizer")),
+    3.0: " ".join(facts.ml("Normalizer")),
+    4.0: " ".join(facts.ml("Scaler")),
 }
 _IN_BLOCKS = (
     "Conv MaxPool AveragePool GlobalMaxPool GlobalAveragePool BatchNormalization Resize Upsample "

@@ -27,10 +27,27 @@ class IntegerImages(NamedTuple):
     has_slow_kernels: bool = True  # for convolutions with groups, or with few or odd channels
 
 
+class Tabular(NamedTuple):
+    """For the operators of classical machine learning."""
+
+    tree: float = 1  # to start on one, for each row
+    split: float = 4.5
+    mixed_splits: float = 1.35  # the slowdown where splits compare in several ways
+    tracked_gaps: float = 1.1  # and where some send NaN to their true side
+    leaf_weight: float = 3.5  # to add it to one of several scores
+    look_up: float = 8  # of a category
+    text: float = 6000  # to cut one into words
+    weight: float = 0.03  # of a linear model, for each row
+    kernel: float = 15  # between a row and a support vector, unless it is linear
+    dictionary: float = 200  # to make one, and to hand it to Python
+    entry: float = 110  # of a dictionary
+
+
 @dataclass(frozen=True, kw_only=True)
 class Speeds:
     """With its defaults, a runtime that has no slow case."""
 
+    run: float = 10000  # to start a run, from Python
     node: float = 800  # to start a kernel
     element: float = 0.35  # to copy it, or to do simple arithmetic on it
     element_by_operator: Mapping[str, float] = field(default_factory=dict)
@@ -71,6 +88,7 @@ class Speeds:
     fused_share: float = 1  # of the time that such an activation, or an Add, would take alone
 
     integer_images: IntegerImages = field(default_factory=IntegerImages)
+    tabular: Tabular = field(default_factory=Tabular)
 
     def with_block(self, channels: int) -> Self:
         """On a processor that is known to have blocks of so many channels."""

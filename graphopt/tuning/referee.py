@@ -7,8 +7,9 @@ from dataclasses import replace
 from graphopt.analysis.referee import EstimatingReferee
 from graphopt.analysis.sizes import typical_shape
 from graphopt.analysis.time import Estimate
-from graphopt.ir import dtypes
+from graphopt.ir import dtypes, facts
 from graphopt.ir.contest import Contest
+from graphopt.ir.facts import Trait
 from graphopt.ir.graph import Model, Node
 from graphopt.ir.target import Target
 from graphopt.measure.stopwatch import Median, in_turns, speedup
@@ -50,6 +51,9 @@ class TimingReferee(EstimatingReferee):
 
     def prefers_new(self, contest: Contest) -> bool:
         self._learn_sizes()
+        # Their time depends on the numbers in a table, which a region doesn't get.
+        if any(facts.has(node, Trait.TABULAR) for node in contest.old):
+            return super().prefers_new(contest)
         sides = self._signature(contest.old), self._signature(contest.new)
         key = contest.rule, sides, _users(contest)
         if key not in self._verdicts:

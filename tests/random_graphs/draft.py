@@ -95,6 +95,8 @@ class Sample:
 
 
 class Draft:
+    ml_opset = 0  # of ai.onnx.ml, if the model imports it
+
     def __init__(self, rng):
         self.rng, self.choice, self.between = rng, rng.choice, rng.randint
         self.opset = self.choice([18, 11, 12, 13, 14, 15, 16, 17, 19, 20, 21, 22, 23, 23, 23])
@@ -249,6 +251,7 @@ class Draft:
         graph = helper.make_graph(nodes, "random", inputs, outputs, initializers)
         opsets = [helper.make_opsetid("", self.opset)]
         opsets += [helper.make_opsetid("local", 1)] * bool(self.functions)
+        opsets += [helper.make_opsetid("ai.onnx.ml", self.ml_opset)] * bool(self.ml_opset)
         return helper.make_model(
             graph, opset_imports=opsets, ir_version=10, functions=self.functions
         )

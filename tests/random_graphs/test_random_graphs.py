@@ -8,13 +8,16 @@ from hypothesis import HealthCheck, assume, given, note, seed, settings, strateg
 
 from tests.random_graphs.generator import random_model
 from tests.random_graphs.judge import check_model
+from tests.random_graphs.tabular import random_pipeline
 
 SHARES = 8
 WANTED = int(os.environ.get("RANDOM_GRAPHS", 0))
 
 
-@pytest.mark.parametrize("share", range(SHARES))
-def test_results_are_valid_equivalent_and_final(share):
+@pytest.mark.parametrize(
+    ("share", "make"), [*((share, random_model) for share in range(SHARES)), (0, random_pipeline)]
+)
+def test_results_are_valid_equivalent_and_final(share, make):
     @seed(None if WANTED else share)
     @settings(
         max_examples=(WANTED or 360) // SHARES,
@@ -25,7 +28,7 @@ def test_results_are_valid_equivalent_and_final(share):
     # The first kind shrinks to a smallest case; the second spreads further.
     @given(strategies.randoms(use_true_random=False) | strategies.randoms(use_true_random=True))
     def check(rng):
-        model, feeds, options, apart = random_model(rng)
+        model, feeds, options, apart = make(rng)
         note(f"{onnx.printer.to_text(model)}\n{options}, weights apart: {apart}")
         assume(check_model(model, feeds, options, apart))
 

@@ -3,7 +3,15 @@
 All that is proved holds on every input that the original model accepts in onnxruntime.
 """
 
-from graphopt.ir.shapes import control_flow, elementwise, fallback, indexing, layers, layout
+from graphopt.ir.shapes import (
+    control_flow,
+    elementwise,
+    fallback,
+    indexing,
+    layers,
+    layout,
+    tabular,
+)
 from graphopt.ir.shapes.analysis import SHAPE_RULES, Analysis, adopt
 from graphopt.ir.shapes.common import items
 
@@ -18,4 +26,5 @@ __all__ = [
     "items",
     "layers",
     "layout",
+    "tabular",
 ]

@@ -17,9 +17,13 @@ _DISPUTED = ("LpPool", "MaxUnpool", "STFT", "DFT", "Col2Im", "DeformConv")
 def infer_with_onnx(node: Node, analysis: Analysis) -> list[Type]:
     if node.subgraphs:
         return _unknown_control_flow(node, analysis)
+    return types_from_onnx(node, analysis)
+
+
+def types_from_onnx(node: Node, analysis: Analysis) -> list[Type]:
     given = [value for value in node.inputs if value is not ABSENT]
     typed = all(value.dtype != dtypes.UNKNOWN or value.container is not None for value in given)
-    if not typed or node.domain not in ("", "ai.onnx", "ai.onnx.ml", facts.TRAINING_DOMAIN):
+    if not typed or node.domain not in ("", "ai.onnx", facts.ML_DOMAIN, facts.TRAINING_DOMAIN):
         return []
     from onnx import checker, defs, shape_inference
 

@@ -148,6 +148,8 @@ def _evaluate(
 ) -> dict[Value, Array] | None:
     proto = ModelProto(ir_version=10)
     proto.opset_import.add(domain="", version=_opset_to_fold_in(model, nodes))
+    if facts.ML_DOMAIN in model.opsets:
+        proto.opset_import.add(domain=facts.ML_DOMAIN, version=model.opsets[facts.ML_DOMAIN])
     writer = Writer(model)
     values = (value for node in nodes for value in (*node.inputs, *node.outputs) if value.name)
     # Values of different subgraphs may share a name.

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 
+import numpy as np
+
 from graphopt.ir import facts
 from graphopt.ir.builder import Builder
 from graphopt.ir.graph import Graph, Node, Value
@@ -56,4 +58,6 @@ def _attribute(given: object) -> Hashable:
         return given.key()
     if isinstance(given, AttributeProto):
         return given.SerializeToString()
+    if isinstance(given, tuple) and len(given) >= LARGE:
+        return np.array(given).tobytes() if isinstance(given[0], float) else given
     return repr(given)  # which, unlike ==, tells 0.0 from -0.0
