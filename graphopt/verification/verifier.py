@@ -8,6 +8,7 @@ from typing import Self
 
 from graphopt.data.dataset import Dataset
 from graphopt.io.packing import pack
+from graphopt.ir.size_budget import attribute_items
 from graphopt.measure.worker import Died, TimedOut, Worker
 from graphopt.runtimes import Openable, RunFailed, Session
 from graphopt.verification.examiner import Examiner
@@ -22,6 +23,7 @@ _MAX_CRASHES = 4
 _BASE_MEMORY = 900 << 20
 _MEMORY_PER_WEIGHT_BYTE = 12  # both models, their excerpts, and the activations of a deep net
 _MEMORY_PER_NODE = 32 << 10
+_MEMORY_PER_LIST_ITEM = 256  # a forest's attributes take far more room in memory than in a file
 _MEMORY_PER_INPUT_ELEMENT = 4096
 
 KEPT_SETS = 3  # of the user's; the others are compared one by one, and then forgotten
@@ -137,5 +139,6 @@ def make_task(original: Subject, policy: Policy, sets: Dataset) -> Task:
         elements += math.prod(size for size in sizes if isinstance(size, int) and size > 0)
     memory = _BASE_MEMORY + _MEMORY_PER_WEIGHT_BYTE * packed.nbytes
     memory += _MEMORY_PER_NODE * sum(len(graph.nodes) for graph in model.graphs())
+    memory += _MEMORY_PER_LIST_ITEM * attribute_items(model.walk())
     memory += min(_MEMORY_PER_INPUT_ELEMENT * elements, 8 << 30)
     return Task(original.file, packed, policy, list(sets.part(slice(KEPT_SETS))), largest, memory)

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphopt.data.made_up.hints import Hints, hints_for
 from graphopt.data.made_up.sizes import OFFSETS, Shapes
+from graphopt.data.made_up.tables import Columns
 from graphopt.ir import dtypes
 from graphopt.ir.graph import Value
 from graphopt.ir.proto import TypeProto
@@ -38,6 +39,7 @@ class Filler:
     def __init__(self, inputs: Sequence[Value]) -> None:
         self.inputs = inputs
         self.hints = {value: hints_for(value) for value in inputs}
+        self.columns = Columns(inputs)
 
     def feeds(self, shapes: Shapes, style: Style, seed: int = 0) -> Values:
         """Equal arguments give equal numbers."""
@@ -49,7 +51,9 @@ class Filler:
             elif value.container is not None:
                 feeds[value.name] = _container(value.container, rng)
             else:
-                feeds[value.name] = self._tensor(value, shapes, style, rng)
+                array = self._tensor(value, shapes, style, rng)
+                is_fixed = style in (Style.ZEROS, Style.NAN)
+                feeds[value.name] = array if is_fixed else self.columns.fill(value, array, rng)
         return feeds
 
     def switches(self, feeds: Values) -> list[Values]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphopt.data.made_up.filling import Filler, Style, other_default
 from graphopt.data.made_up.sizes import Recipe, Shapes
+from graphopt.data.made_up.tables import with_gaps
 from graphopt.ir import dtypes, facts
 from graphopt.ir.facts import Trait
 from graphopt.ir.target import Quirk
@@ -27,6 +28,7 @@ from graphopt.verification.running.programs import NEXT
 from graphopt.verification.task import CannotVerify
 
 _STEPS = 3
+_ROWS = 256
 _MAX_SWITCHES = 8
 _MAX_INPUT_ELEMENTS = 1 << 24
 _ENOUGH_WORK = 96 << 20  # from here on, only the sets that matter most are still tried
@@ -73,6 +75,7 @@ class _Trials:
         if self.filler.inputs:
             single = self._distinct([replace(self.recipe, batch=1), self.recipe])
             self._branches()
+            self._many_rows()
             self._try("zeros", (self._feeds(recipe, Style.ZEROS) for recipe in single))
             self._other_sizes()
             self._try("opposite signs", [self._feeds(self.recipe, Style.OPPOSITE)])
@@ -90,10 +93,7 @@ class _Trials:
 
     def edges(self) -> None:
         ops = {node.op for node in self.original.model.walk()}
-        has_floats = any(value.dtype in dtypes.FLOATS for value in self.filler.inputs)
-        # A new layout changes the order in which such an operator meets a NaN.
-        steady = ops.isdisjoint(facts.ops_with(Trait.ORDER_DEPENDENT))
-        if has_floats and not self.policy.modest_inputs and steady:
+        if self._takes_nan():
             self._try(NAN, [self._feeds(self.recipe, Style.NAN)])
         lengths = list(self.sizer.lengths)[:3]
         ones = replace(self.recipe, batch=1, forced=tuple((group, 1) for group in lengths))
@@ -120,6 +120,25 @@ class _Trials:
                     return
                 if self.original.attempt(kind, feeds, lambda got: costly or self._in_range(got)):
                     return
+
+    def _many_rows(self) -> None:
+        """Each row takes one path through a tree, and has one category and a few terms."""
+        if not self.filler.columns.are_found:
+            return
+        row = sum(getattr(each, "nbytes", 0) for each in self.base.values.values()) // 2 + 1
+        rows = max(min(_ROWS, _ENOUGH_WORK // 4 // row), self.recipe.batch)
+        recipes = self._distinct([self.recipe, replace(self.recipe, batch=rows)])
+        feeds = self._feeds(list(recipes)[-1], self.style, 2)
+        self._try("many rows", [feeds], always=True)
+        if self._takes_nan():
+            rng = np.random.default_rng(0)
+            self._try(NAN, [{name: with_gaps(array, rng) for name, array in feeds.items()}])
+
+    def _takes_nan(self) -> bool:
+        has_floats = any(value.dtype in dtypes.FLOATS for value in self.filler.inputs)
+        # A new layout changes the order in which such an operator meets a NaN.
+        steady = not self.original.model.nodes_of(*facts.ops_with(Trait.ORDER_DEPENDENT))
+        return has_floats and not self.policy.modest_inputs and steady
 
     def _in_range(self, values: Values) -> bool:
         """Reassociation moves the point of overflow, so large inputs must not come near it."""
