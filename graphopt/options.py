@@ -32,6 +32,7 @@ class Options:
     constant_weights: bool = False
     outputs: Sequence[str] = ()
     trust_dim_names: bool = False
+    ignore_padding: str | None = None
 
     start_at: Sequence[str] = ()
     rename: Mapping[str, str] = field(default_factory=dict)

@@ -34,6 +34,7 @@ _KEYS = {
     "judge": _Key("optimize", (str,), opposites=("--judge",)),
     "time-limit": _Key("optimize", (int, float)),
     "trust-dim-names": _Key("optimize", (bool,), shapes_result=True),
+    "ignore-padding": _Key("optimize", (str,), shapes_result=True),
     "verify": _Key("optimize", (bool,), opposites=("--require-verified", "--expect")),
     "require-verified": _Key("optimize", (bool,), opposites=("--no-verify",)),
     "verify-timeout": _Key("optimize", (int, float)),

@@ -58,6 +58,7 @@ class Target:
     missing_operators: frozenset[str] = frozenset()
     missing_forms: tuple[Form, ...] = ()
     takes_unused_inputs: bool = True
+    takes_sizes_from_data: bool = True  # at no cost: a NonZero may decide the rows of a product
     computes_constants: bool = True  # if not, a node with constant inputs alone must be folded
     # From these opsets on it has no kernel for these operators. It refuses the whole model,
     # or runs onnx's definition of the operator, which is slower and may answer differently.

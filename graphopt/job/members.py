@@ -113,7 +113,7 @@ def _leave_unmeasured(part: Part, cause: str) -> None:
 
 
 def _share_out(parts: Sequence[Part], models: Sequence[Model], options: Options) -> None:
-    """A floor or state that names an output goes to the models that have it. Time goes by share."""
+    """A floor, a state or a mask goes to the models that have what it names. Time goes by share."""
     keep = split_judge_floor(options)[0].keep
     keeps = [str(each) for each in (keep if isinstance(keep, list) else [keep]) if each]
     outputs = [{value.name for value in model.graph.outputs} for model in models]
@@ -121,6 +121,10 @@ def _share_out(parts: Sequence[Part], models: Sequence[Model], options: Options)
     for name in filter(None, (*named, *options.state)):
         if not any(name in own for own in outputs):
             raise unknown_name("output", name, sorted(set().union(*outputs)))
+    masked = [options.ignore_padding in {v.name for v in model.graph.inputs} for model in models]
+    for part, has_mask in zip(parts, masked, strict=True):
+        if any(masked) and not has_mask:
+            part.options = replace(part.options, ignore_padding=None)
     searched = [part for part in parts if part.options.dtype in NARROW_BITS]
     whole = sum(part.share or 1 for part in searched)
     for part, own in zip(parts, outputs, strict=True):

@@ -9,6 +9,7 @@ from graphopt.errors import GraphoptError, unknown_name
 from graphopt.ir.graph import Model
 from graphopt.ir.proto import ValueInfoProto
 from graphopt.options import NARROW_BITS, Options, one_by_one, split_judge_floor
+from graphopt.passes.skip_padding import is_available
 from graphopt.targets import target_for
 
 # How frameworks print a size that is open. As a name, it would tie all such sizes together.
@@ -71,6 +72,8 @@ def doubts(options: Options) -> Iterator[str]:
             yield f"{flag} has no effect without {_FOR_A_SEARCH}"
     if options.state and not (options.inputs and options.dtype in NARROW_BITS):
         yield "--state has no effect without --inputs, and --dtype int8, int4 or fp16"
+    if options.ignore_padding is not None and not is_available(target_for(options), options):
+        yield "--ignore-padding has no effect without --target onnxruntime or openvino, or in fp16"
     for name in options.skip:
         if name in (options.passes or ()):
             yield f"--passes and --skip both name {name}, so it does not run"

@@ -65,4 +65,6 @@ class Placement:
         pins = pins or options.constant_weights
         if cuts or pins or layouts or options.rename or raw_inputs(options):
             return "has other inputs or outputs"
+        if options.ignore_padding is not None:
+            return "may give other numbers for the padding"
         return None if report.verification.status == "verified" else "is not verified"

@@ -28,6 +28,7 @@ from graphopt.job.option_checks import (
     require_fitting_state,
     require_inputs_for_keep,
 )
+from graphopt.job.padding import for_quantizing, notes_on_padding, require_mask, shares_of_padding
 from graphopt.job.placement import Placement
 from graphopt.job.report import Census, Report, detached
 from graphopt.job.verifying import objection, subject_of, verifier_for
@@ -93,6 +94,7 @@ class Trip:
             self.genai = GenaiJob(original, options, task.folder)
         self._rehearse()
         require_fitting_state(options, original)
+        require_mask(options, original)
         self.answering = self._answering(original)
         if self.answering is None:
             require_inputs_for_keep(options)
@@ -110,6 +112,9 @@ class Trip:
 
             self.narrowing = Narrowing(self.source, original, options, self.sets, worker, progress)
         self.float_options = self.narrowing.float_options if self.narrowing else options
+        self._padding = shares_of_padding(original, self.sets) if options.target else {}
+        if options.dtype in QUANTIZED_BITS:
+            self.float_options = for_quantizing(self.float_options, self._padding)
         self.referee, self._dumps = self._referee(), count(1)
 
     def start(self, processes: ExitStack) -> None:
@@ -119,6 +124,7 @@ class Trip:
             processes.push(self.verifier)
         self._accept(*self._verified(Plan()))
         report, dtype = self.report, self.options.dtype or ""
+        report.notes += notes_on_padding(self.staged.path, self.options, self._padding)
         if self.narrowing is None or objection(self.options, report.verification):
             return
         if has_dtype(self.staged.model, dtype):

@@ -9,6 +9,7 @@ from graphopt.data.given import given_sets
 from graphopt.data.raw_inputs import raw_inputs
 from graphopt.ir.graph import Model
 from graphopt.job.custom_ops import using_custom_ops
+from graphopt.job.padding import require_mask
 from graphopt.options import NARROW_BITS, Feeds, Options, StrPath
 from graphopt.pipeline.running import Progress, plain_conversion, quiet
 from graphopt.precision.half.widening import has_halves
@@ -30,13 +31,14 @@ def verify(
     inputs: Sequence[Feeds | StrPath] = (),
     timeout: float | None = None,
     custom_ops: Sequence[StrPath] = (),
+    ignore_padding: str | None = None,
 ) -> Verification:
     """Run two models, paths or ModelProtos, on inputs that `a` accepts, and compare the outputs.
 
     With `internal`, interior values of the same name are compared too. A mismatch is a result
     with the status "failed"; GraphoptError is raised on bad input alone.
     """
-    options = Options(inputs=inputs, verify_timeout=timeout)
+    options = Options(inputs=inputs, verify_timeout=timeout, ignore_padding=ignore_padding)
     with using_custom_ops(custom_ops), verifier_for(a, options, internal) as verifier:
         return verifier.check(subject_of(b))
 
@@ -51,6 +53,7 @@ def verifier_for(
     from graphopt.verification.verifier import Verifier
 
     original = subject_of(source, options.outputs)
+    require_mask(options, original.model)
     # If nothing is converted, nothing is forgiven.
     policy = policy_for(options, interior, options.dtype == "fp32" and has_halves(original.model))
     policy = replace(policy, timeout=seconds_to_verify(source, original.model, options))
@@ -77,8 +80,10 @@ def policy_for(options: Options, interior: bool = True, is_widened: bool = False
         renames=options.rename,
         raw_inputs=raw_inputs(options),
         layouts={**options.input_layouts, **options.output_layouts},
+        ignored_padding=options.ignore_padding,
         names_are_sizes=options.trust_dim_names,
-        may_refuse_odd_inputs=target.refusals_accepted,
+        # `verify` knows of no target, but a result that skips the padding was made for one.
+        may_refuse_odd_inputs=target.refusals_accepted or options.ignore_padding is not None,
         target=(target.name, target.version) if target.is_chosen else None,
         modest_inputs=is_widened or options.dtype == "fp16",
         half_precision=is_widened,

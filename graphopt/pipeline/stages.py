@@ -23,6 +23,7 @@ from graphopt.passes import (
     runtime_fusions,
     save_work,
     simplify,
+    skip_padding,
     surgery,
     variable_format,
 )
@@ -59,6 +60,7 @@ PASSES = (
     classical_ml.PASS,
     save_work.PASS,
     runtime_fusions.PASS,
+    skip_padding.PASS,
 )
 
 _SURGERY = (

@@ -60,6 +60,7 @@ OPENCV = replace(
     ),
     takes_unused_inputs=False,
     computes_constants=False,
+    takes_sizes_from_data=False,
     fusions=frozenset({Fusion.GELU, Fusion.NORMALIZATION, Fusion.LAYER_WITH_NEXT}),
 )
 SPEEDS = Speeds(node=3000)

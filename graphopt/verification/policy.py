@@ -22,6 +22,7 @@ class Policy:
     renames: Mapping[str, str] = field(default_factory=dict)
     raw_inputs: Mapping[str, RawInput] = field(default_factory=dict)
     layouts: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # old and new letters
+    ignored_padding: str | None = None  # where this input is 0, outputs need only be finite
     names_are_sizes: bool = False  # dimensions of one name are never unequal
     may_refuse_odd_inputs: bool = False  # empty ones, and those that only match by broadcasting
     modest_inputs: bool = False  # made-up numbers must suit float16: none is huge or NaN

@@ -105,5 +105,5 @@ def test_passes_are_listed_in_order(command):
     names = [line.split()[0] for line in command("passes").lines if not line.startswith(" ")]
     assert " ".join(names) == (
         "simplify variable-format momentum-inputs lookup-tables lower-cond fuse "
-        "classical-ml save-work runtime-fusions"
+        "classical-ml save-work runtime-fusions skip-padding"
     )

@@ -69,6 +69,9 @@ def optimize(
     time_limit: Annotated[float | None, _speed("Seconds to search.", "SECONDS", min=0)] = None,
     opset: Annotated[int | None, _speed("Convert to this opset.", "N")] = None,
     trust_dim_names: Annotated[bool, _speed("Take sizes of one name as equal.")] = False,
+    ignore_padding: Annotated[
+        str | None, _speed("Outputs may hold any finite number where this input is 0.", "MASK")
+    ] = None,
     start_at: Annotated[Texts, _surgery("Make this value an input.", "NAME")] = None,
     outputs: Annotated[Texts, _surgery("Keep only this output.", "NAME")] = None,
     rename: Annotated[Texts, _surgery("Rename an input or output.", "OLD=NEW")] = None,
@@ -122,6 +125,7 @@ def optimize(
         constant_weights=constant_weights,
         outputs=outputs or (),
         trust_dim_names=trust_dim_names,
+        ignore_padding=ignore_padding,
         start_at=start_at or (),
         rename=pins.parse_renames(rename or ()),
         input_types=pins.parse_types(input_type or ()),

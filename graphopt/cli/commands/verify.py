@@ -24,6 +24,9 @@ def verify(
     ] = False,
     verify_timeout: flags.VerifyTimeout = None,
     custom_ops: flags.CustomOps = None,
+    ignore_padding: Annotated[
+        str | None, Option(metavar="MASK", help="Leave out the rows where this input is 0.")
+    ] = None,
 ) -> None:
     """Run two models and compare them. Exit 1 on a mismatch."""
     result = verifying.verify(
@@ -33,6 +36,7 @@ def verify(
         inputs=inputs or (),
         timeout=verify_timeout,
         custom_ops=custom_ops or (),
+        ignore_padding=ignore_padding,
     )
     headline, *details = result.describe()
     console().print(styled(headline, "bold"))

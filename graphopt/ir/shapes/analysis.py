@@ -1,7 +1,7 @@
 """Runs the shape rules over a model, names what they don't know, and keeps what they learn."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -47,6 +47,17 @@ class Analysis:
             for value in graph.inputs:
                 self.settle(value, self._input_type(value))
             self.infer_graph(graph)
+
+    def run_assuming(self, alike: Sequence[Value]) -> None:
+        """As `run`, for a caller who sees to it that these inputs have one shape. None is empty."""
+        self._learning = True
+        shapes = [self._input_type(value).shape or () for value in alike]
+        for shape in shapes:
+            for first, size in zip(shapes[0], shape, strict=True):
+                assert first is not None and size is not None
+                self.require_equal(first, size)
+                self.require_positive(first)
+        self.run()
 
     def forget(self) -> None:
         """What was learned no longer holds, since the inputs take more than they did."""

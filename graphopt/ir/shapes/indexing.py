@@ -90,7 +90,11 @@ def slice_bound(index: Dim, size: Dim) -> Dim | None:
 
 @shape_rule("NonZero")
 def non_zero(node: Node, _: Analysis) -> Type:
-    return Type(dtypes.INT64, [node.inputs[0].rank or None, None])
+    shape = node.inputs[0].shape
+    # The tokens of a batch that are not padding are most of them.
+    is_of_tokens = shape is not None and len(shape) == 2 and node.inputs[0].made_by("Not")
+    about = [None, dims.volume(shape or ())] if is_of_tokens else []
+    return Type(dtypes.INT64, [len(shape or ()) or None, None], about=about)
 
 
 @shape_rule("TopK")

@@ -15,7 +15,7 @@ from graphopt.passes.fuse.attention_pattern import Step
 from graphopt.passes.scalars import scalar_step
 
 SWALLOWS = -1e30  # adding a score to this changes nothing, so it may as well replace the score
-_HIDES = -1e9  # no score is as low, so a key with this one gets no weight beside others
+HIDES = -1e9  # no score is as low, so a key with this one gets no weight beside others
 
 
 def fills(steps: list[Step]) -> list[float]:
@@ -30,7 +30,7 @@ def is_only_filled(steps: list[Step]) -> bool:
 
 
 def can_be_added(steps: list[Step]) -> bool:
-    return all(fill <= (_HIDES if is_only_filled(steps) else SWALLOWS) for fill in fills(steps))
+    return all(fill <= (HIDES if is_only_filled(steps) else SWALLOWS) for fill in fills(steps))
 
 
 def scale_and_mask(build: Builder, steps: list[Step], heads: int) -> tuple[float, Value | None]:

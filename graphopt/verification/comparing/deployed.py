@@ -58,9 +58,12 @@ class DeployedComparison:
             self.notes.append(
                 "outputs that are random were compared with equal seeds, not as files"
             )
+        if (mask := self.policy.ignored_padding) is not None:
+            self.notes.append(f"where {mask} is 0, the outputs were only checked to be finite")
         suspects: Suspects = {}
         for case, got in self.results.items():
             known = self.translation(case.feeds | case.values | self.file.results.get(case, {}))
+            got = self.translation.padding.forgiven(known, got)
             for name in (name for name in got if name in known):
                 found = distance(known[name], got[name], self.tolerance)
                 # Without seeds, even the sizes may be drawn.
@@ -106,13 +109,14 @@ class DeployedComparison:
             inside = self.translation(case.feeds | case.values)
             deployed = self.translation(self.file.results.get(case, {}))
             plain = self.translation(self.file.unoptimized(case)) if deployed else {}
+            got = self.translation.padding.forgiven(inside, self.results[case])
             for name in (name for other, name in suspects if other is case):
                 if name in plain and distance(plain[name], inside[name]).wrong:
                     raise Mismatch(
                         f"the output {name!r} {suspects[case, name].example} ({case}), as graphopt "
                         "reads or writes the original wrongly; please report it"
                     )
-                found = distance(inside[name], self.results[case][name], self.tolerance)
+                found = distance(inside[name], got[name], self.tolerance)
                 moved = distance(inside[name], deployed.get(name, inside[name]), self.tolerance)
                 if moved.wrong and (not found.wrong or covers(moved, found)):
                     self.notes.append(

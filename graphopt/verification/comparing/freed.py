@@ -94,7 +94,7 @@ class _Trial:
         wanted = dict.fromkeys(n for n in (*program.outputs, *starts) if n not in cuts)
         reference = Excerpt(program, self.original.runner.runtime, wanted, cuts, {})
         want = self.translation(feeds | reference.run(feeds, self.seconds))
-        got = self.session.run(want, self.seconds)
+        got = self.translation.padding.forgiven(want, self.session.run(want, self.seconds))
         for name in self.outputs:
             self._require_one_of([want[name]], got[name], name, "twice the freed size")
         self.deployed.notes.append("at twice the freed size, it agrees with the original's nodes")

@@ -12,6 +12,7 @@ from graphopt.ir.proto import ModelProto, TypeProto
 from graphopt.measure.protos import defaulted
 from graphopt.metadata.formats import renamed_variables
 from graphopt.runtimes import Values
+from graphopt.verification.comparing.padding import IgnoredPadding
 from graphopt.verification.policy import Policy
 from graphopt.verification.running.programs import NEXT, Program
 from graphopt.verification.task import CannotVerify, Mismatch
@@ -41,6 +42,8 @@ class Translation:
             self.moves[name] = name + _DISPLACED, ()
         for name, new_name in policy.renames.items():
             self.moves[name] = new_name, self.moves.get(name, (name, ()))[1]
+        mask = policy.ignored_padding
+        self.padding = IgnoredPadding(candidate.graph, mask and self.name(mask))
 
     def name(self, name: str) -> str:
         return self.moves[name][0] if name in self.moves else name

@@ -91,6 +91,7 @@ class Comparison:
                 raise verdict_on(refusal, f"the result fails on {case}") from refusal
             self._require_expected(case, got)
             known = self._known(case)
+            got = self.translation.padding.forgiven(known, got)
             for name in (*self.interior, *self.outputs):
                 found = self._measure(known[name], got[name])
                 if found.error:
@@ -113,6 +114,7 @@ class Comparison:
     def _require_expected(self, case: Case, got: Values) -> None:
         """A value that the passes have removed is taken from the original."""
         expected, got = self.translation(case.expected), self.translation(case.values) | got
+        got = self.translation.padding.forgiven(self.translation(case.feeds) | expected, got)
         if lacking := [name for name in expected if name not in got]:
             fault = f"{lacking[0]!r} was expected, but is no value of the result"
             if not self.policy.kept_outputs or len(lacking) == len(expected):
@@ -142,7 +144,8 @@ class Comparison:
                 if case not in suspected and not self.original.random:
                     continue
                 known = self._known(case)
-                for name, got in excerpt.run(known, self.policy.timeout).items():
+                again = excerpt.run(known, self.policy.timeout)
+                for name, got in self.translation.padding.forgiven(known, again).items():
                     if (case, name) in suspects:
                         left[case, name] = self._measure(known[name], got)
         except Refused as refusal:

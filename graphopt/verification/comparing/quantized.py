@@ -26,8 +26,10 @@ def judge_quantized(deployed: DeployedComparison, in_float: Verification) -> Ver
     assert original is not None
     drawn = {deployed.translation.name(name) for name in original.drawn_outputs}
     for number, (case, outputs) in enumerate(deployed.results.items()):
-        wanted = deployed.translation(case.values | deployed.file.results.get(case, {}))
-        for name, got in outputs.items():
+        wanted = deployed.translation(
+            case.feeds | case.values | deployed.file.results.get(case, {})
+        )
+        for name, got in deployed.translation.padding.forgiven(wanted, outputs).items():
             want = wanted.get(name)
             if not isinstance(want, np.ndarray) or name in drawn:
                 continue

@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from graphopt.data.made_up.filling import Filler, Style, other_default
+from graphopt.data.made_up.padding import PADDINGS, is_mask, padded
 from graphopt.data.made_up.sizes import Recipe, Shapes
 from graphopt.data.made_up.tables import with_gaps
 from graphopt.ir import dtypes, facts
@@ -79,6 +80,7 @@ class _Trials:
             self._try("zeros", (self._feeds(recipe, Style.ZEROS) for recipe in single))
             self._other_sizes()
             self._try("opposite signs", [self._feeds(self.recipe, Style.OPPOSITE)])
+            self._padding()
 
     def steps(self, start: Values) -> None:
         """Feed each step's state to the next, from the defaults and from the initialization."""
@@ -139,6 +141,15 @@ class _Trials:
         # A new layout changes the order in which such an operator meets a NaN.
         steady = not self.original.model.nodes_of(*facts.ops_with(Trait.ORDER_DEPENDENT))
         return has_floats and not self.policy.modest_inputs and steady
+
+    def _padding(self) -> None:
+        """Under a target, or where it is ignored, the result may skip the padding."""
+        masks = [v.name for v in self.filler.inputs if is_mask(v, self.policy.ignored_padding)]
+        may_skip = self.policy.target is not None or self.policy.ignored_padding is not None
+        for kind, ways in PADDINGS.items() if masks and self.recipe.summed is None else ():
+            feeds = self._feeds(replace(self.recipe, batch=len(ways)), self.style, 1)
+            feeds |= {name: padded(feeds[name], ways) for name in masks}
+            self._try(kind, [feeds], always=may_skip)
 
     def _in_range(self, values: Values) -> bool:
         """Reassociation moves the point of overflow, so large inputs must not come near it."""
