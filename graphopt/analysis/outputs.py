@@ -31,9 +31,16 @@ def origins(graph: Graph) -> dict[str, Origin]:
     learned: set[Value] = set()
     for node in graph.nodes:
         reads_learned = node.op not in _OF_SHAPE and not learned.isdisjoint(node.reads())
-        if reads_learned or _has_layer(node):
+        if (reads_learned and not _marks_packed_rows(node)) or _has_layer(node):
             learned.update(node.outputs)
     return {output.name: _origin(output, learned) for output in graph.outputs}
+
+
+def _marks_packed_rows(node: Node) -> bool:
+    """Rows that are gathered by NonZero and put back by CumSum, as real tokens are, all stay."""
+    users = [user for value in node.outputs for user in value.uses]
+    counters = (each for user in users if user.op == "Cast" for each in user.output.uses)
+    return any(user.op == "NonZero" for user in users) and any(n.op == "CumSum" for n in counters)
 
 
 def _origin(output: Value, learned: set[Value]) -> Origin:

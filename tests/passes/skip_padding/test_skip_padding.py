@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 
+from graphopt.analysis.outputs import origins
 from graphopt.passes.skip_padding import encoders
 from tests.decoders import decoder_model
 from tests.harness import (
     assert_equivalent,
     assert_same_outputs,
+    loaded,
     ops,
     optimized,
     run,
@@ -260,3 +262,14 @@ def test_ignored_padding(target):
 def test_ignored_padding_is_of_rows_in_their_places():
     model = encoder("y = Transpose<perm=[1,0,2]>(x2)")
     assert "NonZero" not in ops(optimized(model, ignore_padding="mask", **FUSED))
+
+
+def test_kept_tokens_are_not_taken_for_detections():
+    """The default floors go by that. Here a layer has a part in which tokens are kept."""
+    start = "e = Gather(table, ids) x0 = MatMul(e, wo)"
+    model = encoder(f"{EVERY} z = ArgMax<axis=2>(x2)", start=start, outputs="y, z")
+    result = optimized(model, ignore_padding="mask", **FUSED)
+    assert kept(result, PADDED) == [27]
+    found = origins(loaded(result)[0].model.graph)
+    assert not found["y"].is_selected
+    assert [value.rank for value in found["z"].deciding] == [3]
