@@ -243,7 +243,8 @@ def _trees(estimate: Estimate, node: Node) -> float:
     forest, rates = forest_of(node), estimate.speeds.tabular
     if forest is None:
         return _any_kernel(estimate, node)
-    split = rates.split * (rates.mixed_splits if forest.is_mixed else 1)
+    split = rates.split + forest.true_share * rates.true_side
+    split *= rates.mixed_splits if forest.is_mixed else 1
     split *= rates.tracked_gaps if forest.splits.tracks[forest.branches].any() else 1
     weights = len(forest.weights.leaves) / max(int(forest.is_leaf.sum()), 1)
     adding = 0 if node.attrs.get("n_targets") == 1 else weights * rates.leaf_weight

@@ -114,6 +114,21 @@ class Forest:
         return float(counts @ np.arange(len(counts)) / max(counts.sum(), 1))
 
     @cached_property
+    def sizes(self) -> Array:
+        """The leaves below each node, which stand in for how often it is reached."""
+        sizes = np.ones(len(self.is_leaf))
+        for level in reversed(self.levels):
+            branches = level[~self.is_leaf[level]]
+            sizes[branches] = sizes[self.sides[branches]].sum(axis=1)
+        return sizes
+
+    @cached_property
+    def true_share(self) -> float:
+        """Of all steps through the trees."""
+        true, false = self.sizes[self.sides[self.branches]].sum(axis=0)
+        return float(true / max(true + false, 1))
+
+    @cached_property
     def trees(self) -> Array:
         """Which tree each node is in, unless the forest is compact."""
         return np.searchsorted(self.roots, np.arange(len(self.is_leaf)), "right") - 1

@@ -31,7 +31,8 @@ class Tabular(NamedTuple):
     """For the operators of classical machine learning."""
 
     tree: float = 1  # to start on one, for each row
-    split: float = 4.5
+    split: float = 2.1
+    true_side: float = 4.8  # more, since the false side is the next node
     mixed_splits: float = 1.35  # the slowdown where splits compare in several ways
     tracked_gaps: float = 1.1  # and where some send NaN to their true side
     leaf_weight: float = 3.5  # to add it to one of several scores

@@ -45,6 +45,7 @@ class TimingReferee(EstimatingReferee):
 
     def look_at(self, model: Model) -> None:
         self._model = model
+        self.single_row.look_at(model)
         self._sample = self._sample or self._first_sample()
         self._learn_sizes()
         self._whole = self.estimate.of_all(model.graph.nodes)

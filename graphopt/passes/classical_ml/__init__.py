@@ -7,6 +7,7 @@ from graphopt.options import Options
 from graphopt.passes import Pass
 from graphopt.passes.classical_ml import (
     leaves,
+    likely_sides,
     linear,
     neighbours,
     scalers,
@@ -19,10 +20,12 @@ from graphopt.passes.classical_ml import (
 from graphopt.passes.classical_ml.dictionaries import remarks
 
 RULES = [
-    *rules_of(leaves, splits, two_classes),
-    *rules_of(texts, linear, selection, support_vectors, neighbours),
+    leaves.drop_zero_weights,
+    leaves.drop_idle_branches,
+    *rules_of(splits, two_classes, texts, linear, selection, support_vectors, neighbours),
 ]
-_LAST_RULES = rules_of(scalers)  # for what the others have left
+# These hide what the others look for.
+_LAST_RULES = [*rules_of(scalers, likely_sides), leaves.share_equal_leaves]
 _SIGNS = (*facts.ops_with(facts.Trait.TABULAR), "Scan")
 
 

@@ -11,14 +11,14 @@ from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.ir.tensor import Array
 
-_CLASSIC = facts.ml("TreeEnsembleClassifier TreeEnsembleRegressor")
+CLASSIC = facts.ml("TreeEnsembleClassifier TreeEnsembleRegressor")
 _WORTH_SHARING = 0.05  # of the nodes
 
 
-@rule(*_CLASSIC)
+@rule(*CLASSIC)
 def drop_zero_weights(node: Node, build: Builder) -> list[Value] | None:
     """A leaf of a random forest lists every class, although most have the weight 0."""
-    forest = _plain_forest(node)
+    forest = plain_forest(node)
     if forest is None or node.attrs.get("aggregate_function", "SUM") not in ("SUM", "AVERAGE"):
         return None
     weights = forest.weights
@@ -39,9 +39,9 @@ def _are_witnesses(forest: Forest) -> Array:
     each class, one tree that names it in every leaf stays whole. If there is none, all do.
     """
     leaves, targets, _ = forest.weights
-    trees, classes = forest.trees[leaves], _ranks(targets)
-    groups = _ranks(classes, trees)
-    distinct = np.unique(_ranks(leaves, classes), return_index=True)[1]
+    trees, classes = forest.trees[leaves], ranks_of(targets)
+    groups = ranks_of(classes, trees)
+    distinct = np.unique(ranks_of(leaves, classes), return_index=True)[1]
     sizes = np.bincount(forest.trees[forest.is_leaf])[trees]
     covers = np.bincount(groups[distinct])[groups] == sizes
     # The smallest tree is taken, and of those the first.
@@ -51,10 +51,10 @@ def _are_witnesses(forest: Forest) -> Array:
     return np.asarray((best[classes] == merits) | (best[classes] == never))
 
 
-@rule(*_CLASSIC)
+@rule(*CLASSIC)
 def drop_idle_branches(node: Node, build: Builder) -> list[Value] | None:
     """A branch whose two sides are equal is replaced by one of them."""
-    forest = _plain_forest(node)
+    forest = plain_forest(node)
     heirs = None if forest is None else _heirs(forest)
     if forest is None or heirs is None:
         return None
@@ -67,18 +67,18 @@ def drop_idle_branches(node: Node, build: Builder) -> list[Value] | None:
     return build.like(node, **forest.with_nodes(kept, sides)).outputs
 
 
-@rule(*_CLASSIC)
+@rule(*CLASSIC)
 def share_equal_leaves(node: Node, build: Builder) -> list[Value] | None:
     """A random forest has few different leaves, and with one of each, more of it fits the cache.
 
     Only true sides share them, since onnxruntime stores each false side right behind its branch.
     """
-    forest = _plain_forest(node)
+    forest = plain_forest(node)
     if forest is None:
         return None
     branches = forest.branches[forest.is_leaf[forest.sides[forest.branches, 0]]]
     leaves = forest.sides[branches, 0]
-    kinds = _ranks(_leaf_forms(forest)[leaves], forest.trees[leaves])
+    kinds = ranks_of(_leaf_forms(forest)[leaves], forest.trees[leaves])
     firsts = leaves[np.unique(kinds, return_index=True)[1]]
     if len(leaves) - len(firsts) < _WORTH_SHARING * len(forest.is_leaf):
         return None
@@ -97,7 +97,7 @@ def _heirs(forest: Forest) -> Array | None:
         branches = level[~forest.is_leaf[level]]
         true, false = forest.sides[branches].T
         is_idle = forms[true] == forms[false]
-        own = unused + _ranks(*forest.splits.at(branches), forms[true], forms[false])
+        own = unused + ranks_of(*forest.splits.at(branches), forms[true], forms[false])
         forms[branches] = np.where(is_idle, forms[true], own)
         heirs[branches[is_idle]] = heirs[true[is_idle]]
         unused += len(branches)
@@ -113,14 +113,14 @@ def _leaf_forms(forest: Forest) -> Array:
     has_next = np.append(np.diff(leaves) == 0, False)
     while places.size:
         own, targets, values = forest.weights.at(places)
-        forms[own] = unused + _ranks(forms[own], targets, values)
+        forms[own] = unused + ranks_of(forms[own], targets, values)
         unused += len(places)
         places = places[has_next[places]] + 1
     return forms
 
 
-def _ranks(*columns: Array) -> Array:
-    """Numbers from 0 on, which are equal for equal rows."""
+def ranks_of(*columns: Array) -> Array:
+    """Numbers from 0 on, which are equal for equal rows. They go by the last column first."""
     order = np.lexsort(columns)
     changes = np.any([each[order[1:]] != each[order[:-1]] for each in columns], axis=0)
     ranks = np.zeros(len(order), np.int64)
@@ -128,7 +128,7 @@ def _ranks(*columns: Array) -> Array:
     return ranks
 
 
-def _plain_forest(node: Node) -> Forest | None:
+def plain_forest(node: Node) -> Forest | None:
     """One in which each node has one parent, and only leaves have weights.
 
     onnxruntime joins tests for equality whose leaves start with the same weight, whatever its

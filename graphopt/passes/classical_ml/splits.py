@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.analysis.columns import REALS, Block, Through, Tracer, width
+from graphopt.analysis.columns import IMPUTER, REALS, Block, Through, Tracer, width
 from graphopt.analysis.thresholds import before_steps, splits_by_block
 from graphopt.ir import dtypes, facts
 from graphopt.ir.builder import Builder
@@ -14,7 +14,6 @@ from graphopt.ir.graph import Node, Value
 from graphopt.ir.rules import rule
 from graphopt.ir.tensor import Array
 from graphopt.passes.classical_ml.tables import joined, ml_node, nodes_freed, picked, results_of
-from graphopt.passes.classical_ml.two_classes import as_one_sum
 
 _SCALERS = (Through.SCALERS, Through.CASTS)
 _ENCODERS = (*_SCALERS, Through.IMPUTERS, Through.ONE_HOT)
@@ -35,16 +34,16 @@ class _Traced(NamedTuple):
 def move_encoders_into_splits(node: Node, build: Builder) -> dict[Value, Value] | None:
     """A split on a one-hot column asks for the category, and NaN goes where its stand-in went.
 
-    Both make each step through the trees a little slower. But nodes go, which pays for one more.
+    Both make each step through the trees a little slower.
     """
     traced = _trace(node, _ENCODERS)
-    if traced is None or all(block.is_plain for block in traced.blocks):
+    if traced is None or not any(map(_is_encoded, traced.blocks)):
         return None
     # Older opsets can't flatten whole numbers or strings.
     if build.opset < 9 and any(block.categories is not None for block in traced.blocks):
         return None
     made = _on_raw_columns(traced, build)
-    return traced.results([as_one_sum(each, build) or each for each in made]) if made else None
+    return traced.results(made) if made else None
 
 
 @rule(*facts.FORESTS)
@@ -60,6 +59,10 @@ def move_scalers_into_splits(node: Node, build: Builder) -> dict[Value, Value] |
         return None
     pairs = zip(traced.forests, map(forest_of, made), strict=True)
     return None if any(b is None or b.is_mixed > a.is_mixed for a, b in pairs) else results
+
+
+def _is_encoded(block: Block) -> bool:
+    return block.categories is not None or any(step.op == IMPUTER for step in block.steps)
 
 
 def _trace(node: Node, through: Sequence[Through]) -> _Traced | None:

@@ -12,11 +12,6 @@ from graphopt.ir.rules import rule
 
 @rule(*facts.ml("TreeEnsembleClassifier"), if_faster=True)
 def sum_one_score(node: Node, build: Builder) -> list[Value] | None:
-    made = as_one_sum(node, build)
-    return made.outputs if made else None
-
-
-def as_one_sum(node: Node, build: Builder) -> Node | None:
     """A regressor, and a linear model that names the class."""
     forest = forest_of(node)
     labels = listed(node, "classlabels_int64s", int).tolist() or None
@@ -39,7 +34,7 @@ def as_one_sum(node: Node, build: Builder) -> Node | None:
     }
     trees |= forest.with_weights(forest.weights, "target") | {"n_targets": 1}
     total = build.node("TreeEnsembleRegressor", node.inputs, trees, domain=node.domain)
-    build.ancestors[total] = build.ancestors.get(node, node)
+    build.ancestors[total] = node
     attrs = {
         "coefficients": [-1.0, 1.0],
         "intercepts": [0.0, 0.0],
@@ -47,4 +42,5 @@ def as_one_sum(node: Node, build: Builder) -> Node | None:
         "classlabels_strings": names,
         "post_transform": transform,
     }
-    return build.node("LinearClassifier", total.outputs, attrs, outputs=2, domain=node.domain)
+    head = build.node("LinearClassifier", total.outputs, attrs, outputs=2, domain=node.domain)
+    return head.outputs

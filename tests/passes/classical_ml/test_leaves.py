@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.forests import classic, grown
-from tests.harness import optimized
+from tests.harness import ops, optimized
 from tests.passes.classical_ml.pipelines import TARGET, attribute, check, pipeline, rows
 
 X, LABELLED = "float[N,3] x", "int64[N] label, float[N,M] y"
@@ -128,3 +128,10 @@ def test_two_classes_take_one_sum(trees, others):
 )
 def test_other_classifiers_stay(trees, classes, others, options):
     check(classifier(trees, classes, **others), None, rows(3), **options)
+
+
+def test_a_node_that_went_pays_for_one_more():
+    attrs = {"t": {"offset": [0.5], "scale": [0.3]}, "y": classic(MARGINS[:50], 2)}
+    model = pipeline(X, "t = Scaler(x) label, y = Votes(t)", attrs, LABELLED)
+    assert ops(optimized(model, **TARGET)) == ["TreeEnsembleRegressor", "LinearClassifier"]
+    check(classifier(MARGINS[:50], 2), None, rows(3), **TARGET)

@@ -177,3 +177,31 @@ def test_encoders_that_stay(encoder, trees):
     result = optimized(model, **TARGET)
     assert "OneHotEncoder" in ops(result)
     assert_equivalent(model, result, [{"x": x}])
+
+
+def ladders(mode="LEQ", tracks=(False,), count=150):
+    """In each tree, the true side goes on and the false side is a leaf."""
+    rng, trees = np.random.default_rng(0), []
+    for _ in range(count):
+        tree = 0.0
+        for _ in range(12):
+            threshold = rng.choice([2.0, 1.5, 3.25, 0.0, np.inf], p=[0.3, 0.3, 0.3, 0.05, 0.05])
+            leaf = float(rng.integers(1, 999))
+            tree = (rng.integers(3), mode, threshold, tree, leaf, rng.choice(tracks))
+        trees.append(tree)
+    return pipeline(X, "y = Trees(x)", {"y": classic(trees)})
+
+
+@pytest.mark.parametrize("mode", ["LEQ", "LT"])
+@pytest.mark.parametrize("tracks, filling", [((False,), "Imputer"), ((False, True), "")])
+def test_turned_splits_send_each_float_the_same_way(mode, tracks, filling):
+    model = ladders(mode, tracks)
+    result = check(model, f"{filling} Neg Concat Trees", rows(3), **TARGET)
+    require_same_at_edges(model, result, np.float32([2.0, 1.5, 3.25, 0.0, np.inf]))
+
+
+@pytest.mark.parametrize(
+    "mode, count, options", [("LEQ", 150, {}), ("LEQ", 20, TARGET), ("GT", 150, TARGET)]
+)
+def test_splits_that_are_not_turned(mode, count, options):
+    check(ladders(mode, count=count), None, rows(3), **options)
