@@ -14,19 +14,20 @@ from graphopt.data.given import is_text
 from graphopt.data.model_settings import generation_of, settings_in
 from graphopt.data.texts import Tokenizer, lines_of, tokenizer_file
 from graphopt.errors import GraphoptError, about
+from graphopt.io.packing import pack
 from graphopt.ir.graph import Model
-from graphopt.measure.generating import Loop
+from graphopt.measure.blocks import BlockwiseSession, session_for
+from graphopt.measure.generating import Sampling
 from graphopt.measure.worker import Held, Worker
 from graphopt.metadata.dtypes import has_dtype
 from graphopt.options import Feeds, Options, StrPath
 from graphopt.pipeline.running import Progress
 from graphopt.runtimes import RunFailed
-from graphopt.sources import as_deployed
 
 _MOST_PROMPTS, _FEWEST_PROMPTS, _OWN_PROMPTS = 64, 32, 48
 _ANSWER, _OWN_LINE = 48, 20  # tokens
-_BATCH = 16
-_SECONDS_FOR_A_BATCH = 3600
+_BATCH, _BATCH_BY_BLOCKS = 16, 64  # block by block, each step also maps all weights anew
+_MOST_CACHE = 1 << 27  # numbers, for a batch
 
 Prompts = list[tuple[str, list[int]]]  # each with its label
 
@@ -56,15 +57,17 @@ class Answering:
         settings = settings_in(file.parent)
         self.tokenizer, self.generation = Tokenizer(file, None), generation_of(settings)
         self.template = chat_template(file.parent, settings)
-        self.length = min(_ANSWER, self.generation.context // 2)
+        self.length, self.batch = min(_ANSWER, self.generation.context // 2), _BATCH
 
     def sets(self, model: Model, files: Sequence[Feeds | StrPath]) -> Dataset:
         """Raises GraphoptError if the texts can't be read, or the model can't answer them."""
         prompts = [prompt for file in files for prompt in self._prompts_in(Path(str(file)))]
         prompts = prompts[:: -(-len(prompts) // _MOST_PROMPTS) or 1]
+        runtime = session_for(packed := pack(model))
+        self.batch = _BATCH_BY_BLOCKS if runtime is BlockwiseSession else _BATCH
         try:
             with Worker() as worker:
-                loop = worker.hold(Loop, as_deployed(self.path, model), self.decoder)
+                loop = worker.hold(Sampling, packed.openable, self.decoder, runtime)
                 prompts = prompts or self._own_prompts(loop)
                 # Each round draws other answers, so a few prompts still calibrate well.
                 prompts *= -(-_FEWEST_PROMPTS // len(prompts))
@@ -110,11 +113,17 @@ class Answering:
 
     def _answers(self, loop: Held, prompts: Sequence[list[int]], length: int) -> list[list[int]]:
         order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
-        size, found = _BATCH if self.decoder.takes_batches else 1, dict[int, list[int]]()
-        for start in range(0, len(order), size):
-            self.progress(f"write text: {start} of {len(order)} prompts")
-            batch = order[start : start + size]
-            arguments = [prompts[index] for index in batch], length, self.generation.ends, start
-            answers = loop.call(Loop.answers, *arguments, seconds=_SECONDS_FOR_A_BATCH)
-            found.update(zip(batch, answers, strict=True))
+        size, found = self._rows(len(prompts[order[-1]]) + length), dict[int, list[int]]()
+        for batch in np.array_split(order, -(-len(order) // size)):
+            loop.call(Sampling.begin, [prompts[index] for index in batch], length, len(found))
+            task = f"write text: prompts {len(found) + 1} to {len(found) + len(batch)}"
+            while left := loop.call(Sampling.advance):
+                self.progress(f"{task} of {len(order)}, {left} tokens to go")
+            found.update(zip(batch, loop.call(Sampling.answers, self.generation.ends), strict=True))
         return [found[index] for index in range(len(prompts))]
+
+    def _rows(self, tokens: int) -> int:
+        """Of a batch whose texts have up to so many tokens."""
+        decoder = self.decoder
+        cache = 2 * decoder.layers * decoder.heads * decoder.head_size * tokens
+        return int(np.clip(_MOST_CACHE // cache, 1, self.batch)) if decoder.takes_batches else 1

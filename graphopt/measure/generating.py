@@ -36,27 +36,40 @@ class Loop:
         self._last = self.session.run(self.decoder.feeds(np.array([tokens]), self._last))
         return np.array(self._last[LOGITS][0, -1])
 
-    def answers(
-        self, prompts: Sequence[Sequence[int]], length: int, ends: Collection[int], seed: int
-    ) -> list[list[int]]:
-        """A sampled answer to each prompt, up to its end token.
 
-        The rows go in step, each with its prompt for as long as that lasts, so none is padded.
-        """
-        rng, texts = np.random.default_rng(seed), [list(prompt) for prompt in prompts]
-        fed, last = 0, None
-        while fed < max(map(len, prompts)) + length - 1:
-            # After its first call, GroupQueryAttention takes a batch only token by token.
-            most = 1 if fed and len(texts) > 1 else _TOKENS_IN_A_CALL // len(texts)
-            known = min(*map(len, texts), fed + most)
-            tokens = np.array([text[fed:known] for text in texts])
-            fed, last = known, self.session.run(self.decoder.feeds(tokens, last))
-            for text, logits in zip(texts, last[LOGITS][:, -1], strict=True):
-                if len(text) == fed:
-                    text.append(_sampled(logits, rng))
-        answers = [text[len(given) :][:length] for text, given in zip(texts, prompts, strict=True)]
+class Sampling:
+    """Samples answers to a batch of prompts, one call at a time. Raises Refused.
+
+    The rows go in step, each with its prompt for as long as that lasts, so none is padded.
+    """
+
+    def __init__(self, file: Openable, decoder: Decoder, runtime: type[Session]) -> None:
+        self.session, self.decoder = runtime(file), decoder
+
+    def begin(self, prompts: Sequence[Sequence[int]], length: int, seed: int) -> None:
+        self.prompts, self.texts = prompts, [list(prompt) for prompt in prompts]
+        self.length, self.rng = length, np.random.default_rng(seed)
+        self.fed, self.last = 0, Values()
+
+    def advance(self) -> int:
+        """Gives the number of tokens that each row has still to be fed."""
+        texts, fed = self.texts, self.fed
+        # After its first call, GroupQueryAttention takes a batch only token by token.
+        most = 1 if fed and len(texts) > 1 else _TOKENS_IN_A_CALL // len(texts)
+        self.fed = min(*map(len, texts), fed + most)
+        tokens = np.array([text[fed : self.fed] for text in texts])
+        self.last = self.session.run(self.decoder.feeds(tokens, self.last))
+        for text, logits in zip(texts, self.last[LOGITS][:, -1], strict=True):
+            if len(text) == self.fed:
+                text.append(_sampled(logits, self.rng))
+        return max(map(len, self.prompts)) + self.length - 1 - self.fed
+
+    def answers(self, ends: Collection[int]) -> list[list[int]]:
+        """Each up to its end token."""
+        pairs = zip(self.texts, self.prompts, strict=True)
+        answers = [text[len(given) :][: self.length] for text, given in pairs]
         stops = ([at + 1 for at, token in enumerate(each) if token in ends] for each in answers)
-        return [each[: min(at, default=length)] for each, at in zip(answers, stops, strict=True)]
+        return [each[: min(at, default=None)] for each, at in zip(answers, stops, strict=True)]
 
 
 def _sampled(logits: Array, rng: np.random.Generator) -> int:

@@ -18,9 +18,10 @@ from graphopt.ir import dtypes
 from graphopt.ir.graph import Graph, Value
 from graphopt.ir.proto import GraphProto, ModelProto, NodeProto
 from graphopt.ir.tensor import Array
+from graphopt.measure.blocks import session_for
 from graphopt.measure.protos import add_node, import_standard_operators, opset_of
 from graphopt.measure.seeds import random_values, seed_random_nodes
-from graphopt.runtimes import Mode, Openable, OrtSession, Session, Values
+from graphopt.runtimes import Mode, Openable, Session, Values
 
 Scope = tuple[tuple[str, str], ...]  # from the outside in: a node's first output, and its attribute
 
@@ -213,9 +214,9 @@ class ProbedSession:
         model: Packed,
         probes: Iterable[Probe] = (),
         mode: Mode = Mode.DEPLOYED,
-        runtime: type[Session] = OrtSession,
+        runtime: type[Session] | None = None,
     ) -> None:
-        proto = ModelProto.FromString(model.message)
+        proto, runtime = ModelProto.FromString(model.message), runtime or session_for(model)
         del proto.training_info[:]
         seed_random_nodes(proto, proto)
         self._is_random = bool(random_values(proto))
@@ -223,11 +224,11 @@ class ProbedSession:
         for name in dict.fromkeys(name for name in self.probes.outputs if name not in own):
             proto.graph.output.add(name=name)
         self._open = partial(runtime, Openable(proto.SerializeToString(), model.folder), mode, 0)
-        self._session: Session | None = self._open()
+        self.session: Session | None = self._open()
 
     def run(self, feeds: Mapping[str, Any], names: Sequence[str]) -> Values:
-        session = self._session or self._open()
-        self._session = None if self._is_random else session  # only a new one starts at its seed
+        session = self.session or self._open()
+        self.session = None if self._is_random else session  # only a new one starts at its seed
         return session.run(feeds, names=names)
 
     def observe(self, feeds: Mapping[str, Any], share: float = 1) -> Seen:

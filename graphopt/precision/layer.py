@@ -23,6 +23,7 @@ class Calibration:
     target: Target
     workloads: Sequence[Estimate]  # each at the sizes of one typical input set
     store: Store
+    progress: Callable[[str], None] = lambda _: None
     kept_wide: frozenset[str] = frozenset()  # first outputs of nodes that went wrong in float16
 
     def seen(self, probe: Probe) -> list[Any]:

@@ -19,6 +19,7 @@ from graphopt.ir import facts
 from graphopt.ir.graph import Model
 from graphopt.ir.rewriter import Rewriter
 from graphopt.ir.tensor import Array
+from graphopt.measure.blocks import LARGE_MODEL, session_for
 from graphopt.measure.quality.keep import Keep
 from graphopt.measure.stopwatch import Allowance, in_turns, speedup
 from graphopt.measure.worker import Worker
@@ -82,7 +83,9 @@ class Search:
         self.allowance = self._allowance()
         self.goal = self._calibrate() if request.sets else None
         bits, target = NARROW_BITS[request.dtype], rewriter.target
-        self.calibration = Calibration(bits, self.model.opset, target, self._loads, request.store)
+        self.calibration = Calibration(
+            bits, self.model.opset, target, self._loads, request.store, request.progress
+        )
         self.studies = []
         for done, layer in enumerate(self.layers, 1):
             request.progress(f"study layers: {done} of {len(self.layers)}")
@@ -214,26 +217,37 @@ class Search:
         sizes = ({**usual, **last, **sizes_given(graph.inputs, each)} for each in (step, median))
         return list(typical.values()), [Estimate(speeds, each) for each in sizes]
 
+    def _importance_of_workloads(self) -> list[float] | None:
+        """All count alike, but a text takes one prompt and a step for each token of its answer."""
+        feeds = self.request.sets[self.typical[-1]].feeds if self.typical else {}
+        if KEPT_LOGITS not in feeds:
+            return None
+        step, prompt = self._wholes
+        return [step * int(feeds[KEPT_LOGITS]), prompt]
+
     def _rank(self) -> Array:
         """For each noise site and each floor. Each floor's harms add up to 1."""
         sites = [site for study in self.studies for site in study.sites]
         found = np.ones((len(sites), self._floors))
         if self.goal is not None and sites:
             work, has_time = _WORK_TO_RANK / len(sites), self.allowance.part(1 / 4)
-            has_memory = self.request.state.keys() - caches(self.model.graph).keys()
+            cached = caches(self.model.graph)
+            has_memory = self.request.state.keys() - cached.keys()
             calls = self._sets_for(work, _CALLS_TO_RANK_ON) if has_memory else 1
             sets = self._sets_for(work / calls, _SETS_TO_RANK_ON)
+            by_blocks = calls == 1 and (bool(cached) or self.float.nbytes > LARGE_MODEL)
             with suppress(RunFailed):  # then the layers' own errors rank them
-                found = sensitivities(sites, self.goal, sets, calls, has_time)
+                found = sensitivities(sites, self.goal, sets, calls, has_time, by_blocks)
         return np.asarray(found / found.sum(0))
 
     def _priced(self) -> list[dict[Offer, Choice]]:
         """A cost is a share of the float model's time, with a little for its size."""
         worth, weights = _WORTH_OF_SIZE[self.request.dtype], iter(self._rank())
+        importance = self._importance_of_workloads()
 
         def time_of(offer: Offer) -> float:
             shares = zip(offer.nanoseconds, self._wholes, strict=True)
-            return statistics.fmean(part / whole for part, whole in shares)
+            return statistics.fmean([part / whole for part, whole in shares], importance)
 
         def choice(offer: Offer, own: Sequence[Array]) -> Choice:
             harms = np.full(self._floors, 0 if offer.form is None else 1e-300)
@@ -274,7 +288,6 @@ class Search:
         """In units of harm, so that the floors can be compared."""
         assert self.goal is not None
         if tuple(offers) not in self._tried:
-            self.request.progress("round the weights")
             powers = [floor.keep.measure.power for floor in self.goal.floors]
             ratios = self.goal.overshoots(self.request.build(offers))
             self._tried[tuple(offers)] = ratios ** (1 / np.array(powers))
@@ -343,15 +356,16 @@ class Search:
         if KEPT_LOGITS in sets[-1]:
             sets = [first_token(sets[-1]), sets[-1]]
         models = self.float.openable, pack(request.build(self.offers)).openable
+        runtimes = session_for(self.float, request.runtime), request.runtime
         request.progress("time")
         with suppress(RunFailed):
-            return request.worker.call(_speedup, request.runtime, *models, sets) < _NO_SLOWER
+            return request.worker.call(_speedup, runtimes, models, sets) < _NO_SLOWER
         return False
 
 
 def _speedup(
-    runtime: type[Session], before: Openable, after: Openable, sets: Sequence[Values]
+    runtimes: Sequence[type[Session]], models: Sequence[Openable], sets: Sequence[Values]
 ) -> float:
-    sessions = [runtime(before), runtime(after)]
+    sessions = [runtime(model) for runtime, model in zip(runtimes, models, strict=True)]
     ratios = (speedup(*in_turns(sessions, [feeds, feeds], 0.3, least=3)).high for feeds in sets)
     return statistics.geometric_mean(ratios)

@@ -1,41 +1,45 @@
 """How much harm an error does at each site, found by adding noise there and nowhere else."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from graphopt.data.decoder import counted
-from graphopt.io.packing import Packed
-from graphopt.ir import dtypes
-from graphopt.ir.proto import GraphProto, ModelProto
 from graphopt.ir.tensor import Array
-from graphopt.measure.probes import Place, Probe, ProbedSession, Reduction, intercept
-from graphopt.measure.protos import add_node
 from graphopt.precision.goal import Goal
 from graphopt.precision.layer import NoiseSite
+from graphopt.precision.noisy import NOISE, NoisyBlocks, NoisyModel
 from graphopt.precision.reference import Reference
-from graphopt.precision.streams import Carried, continued
-from graphopt.runtimes import Values
 
-_NOISE = 0.02  # of the results: about what eight bits do, and small enough to act linearly
-_SILENCE = np.zeros((), np.float32)
+# Of sites that are alike. On SmolLM2, 3 chose as well as all 30.
+_FOLLOWED = 5
+_TINY = 1e-30
 
 
 def sensitivities(
-    sites: Sequence[NoiseSite], goal: Goal, sets: int, calls: int, has_time: Callable[[], bool]
+    sites: Sequence[NoiseSite],
+    goal: Goal,
+    sets: int,
+    calls: int,
+    has_time: Callable[[], bool],
+    by_blocks: bool = False,
 ) -> Array:
     """For each site and each floor, the harm of a relative squared error of 1, on so many sets.
 
     In a stream an error adds up, so the same noise goes into so many `calls` that lead to a set.
+    `by_blocks` is for single calls. Most noise then runs only to the end of its own block.
     A site that was not tried gets the median.
     """
-    reference = goal.reference
+    reference, kind = goal.reference, NoisyBlocks if by_blocks else NoisyModel
     places = list(dict.fromkeys(place for site in sites for place in site.sizes))
     harms, tries = np.zeros((len(sites), len(goal.floors))), np.zeros((len(sites), 1))
+    changes = np.zeros((len(sites), 1))
     # In a fixed but mixed order, so that a deadline leaves a fair sample.
     order = [i for i in np.random.default_rng(0).permutation(len(sites)).tolist() if sites[i].sizes]
-    with reference.worker.hold(_NoisyModel, reference.model, places, goal.outputs.names) as noisy:
+    with reference.worker.hold(kind, reference.model, places, goal.outputs.names) as noisy:
+        roles = noisy.call(NoisyBlocks.roles, sites) if by_blocks else range(len(sites))
+        groups = _grouped(roles)
+        followed = {at for group in groups for at in _spread(group)}
         for index in _varied(reference, sets):
             start = index
             while reference.carried[start] and index - start + 1 < calls:
@@ -43,17 +47,44 @@ def sensitivities(
             stream = [
                 (reference.feeds(at), reference.carried[at]) for at in range(start, index + 1)
             ]
-            feeds, (want, reached) = stream[-1][0], noisy.call(_NoisyModel.run_quietly, stream)
+            feeds, (want, reached) = stream[-1][0], noisy.call(kind.run_quietly, stream)
             for done, at in enumerate(order, 1):
-                if has_time() and not reached.isdisjoint(sites[at].sizes):
-                    reference.progress(f"rank layers: {done} of {len(order)}")
-                    got = noisy.call(_NoisyModel.run_with_noise, sites[at])
-                    harms[at] += goal.harms(feeds, want, got) / _NOISE**2
-                    tries[at] += 1
-    harms /= np.maximum(tries, 1)
+                if not has_time() or reached.isdisjoint(sites[at].sizes):
+                    continue
+                reference.progress(f"rank layers: {done} of {len(order)}")
+                if by_blocks:
+                    changes[at] += noisy.call(NoisyBlocks.change, sites[at])
+                if not changes[at]:  # nothing tells of it but the outputs
+                    followed.add(at)
+                if at in followed:
+                    got = noisy.call(kind.run_with_noise, sites[at])
+                    harms[at] += goal.harms(feeds, want, got) / NOISE**2
+                tries[at] += 1
+    harms, changes = harms / np.maximum(tries, 1), changes / np.maximum(tries, 1)
+    for group in groups:
+        known = [at for at in group if at in followed and changes[at]]
+        others = [at for at in group if at not in followed]
+        if known and others:
+            rates = np.log(harms[known] / changes[known] + _TINY)
+            between = np.stack([np.interp(others, known, each) for each in rates.T], 1)
+            harms[others] = changes[others] * np.exp(between)
+        else:
+            tries[others] = 0
     usual = np.array([np.median(each[each > 0]) if each.any() else 1 for each in harms.T])
     # A measure may not see an error at all on so few sets; that does not make it harmless.
     return np.where(tries > 0, np.maximum(harms, usual / 1000), usual)
+
+
+def _grouped(roles: Sequence[Hashable]) -> list[list[int]]:
+    groups = defaultdict(list)
+    for at, role in enumerate(roles):
+        groups[role].append(at)
+    return list(groups.values())
+
+
+def _spread(group: Sequence[int]) -> list[int]:
+    """Those whose noise is followed to the outputs."""
+    return [group[round(place)] for place in np.linspace(0, len(group) - 1, _FOLLOWED)]
 
 
 def _varied(reference: Reference, count: int) -> list[int]:
@@ -69,50 +100,3 @@ def _varied(reference: Reference, count: int) -> list[int]:
         by_switches[tuple(switches)] = index
     spaced = indices[:: -max(len(indices) // count, 1)]  # from the end, where streams are long
     return list(dict.fromkeys([*by_switches.values(), *spaced]))[: max(count, len(by_switches))]
-
-
-class _NoisyModel:
-    """The worker's side. Each place has an input, whose numbers are added to its value."""
-
-    def __init__(self, model: Packed, places: Sequence[Place], names: Sequence[str]) -> None:
-        proto, self.names = ModelProto.FromString(model.message), names
-        self.inputs = {place: f"#noise{number}" for number, place in enumerate(places)}
-        for name in self.inputs.values():
-            proto.graph.input.add(name=name).type.tensor_type.elem_type = dtypes.FLOAT
-        intercept(proto.graph, self.inputs, self._add_noise)
-        proto.ir_version = max(proto.ir_version, 4)
-        probes = [Probe(place, Reduction.SHAPE) for place in places]
-        probes += [Probe(Place(name)) for name in names]
-        self.probed = ProbedSession(replace(model, message=proto.SerializeToString()), probes)
-
-    def _add_noise(self, graph: GraphProto, place: Place, exact: str) -> None:
-        add_node(graph, "Add", [exact, self.inputs[place]], place.name)
-
-    def run_quietly(self, stream: Sequence[tuple[Values, Carried]]) -> tuple[Values, set[Place]]:
-        """Also gives the places that these feeds reach."""
-        self.stream, self.silence = stream, dict.fromkeys(self.inputs.values(), _SILENCE)
-        self.shapes: dict[Place, list[Array]] = {}
-        for feeds, _ in stream:
-            for probe, shapes in self.probed.observe(feeds | self.silence).items():
-                if probe.reduction is Reduction.SHAPE:
-                    self.shapes.setdefault(probe.place, []).extend(shapes)
-        return self._run(self.silence), {p for p in self.shapes if self.shapes[p]}
-
-    def run_with_noise(self, site: NoiseSite) -> Values:
-        rng = np.random.default_rng([ord(c) for place in site.sizes for c in place.name])
-        noise = dict(self.silence)
-        for place, size in site.sizes.items():
-            if shapes := self.shapes.get(place):
-                # The same noise must suit every call, and every pass of a loop.
-                shape = np.where(np.ptp(shapes, 0) == 0, shapes[0], 1)
-                even = rng.random(shape, np.float32) - 0.5
-                noise[self.inputs[place]] = np.asarray(even * (size * _NOISE * 12**0.5), np.float32)
-        return self._run(noise)
-
-    def _run(self, noise: Values) -> Values:
-        state = [name for _, carried in self.stream[1:] for name in carried.values() if name]
-        feeds, got = self.stream[0][0], Values()
-        for given, carried in self.stream:
-            feeds = continued(given, carried, feeds, got) if got else given
-            got = counted(feeds, self.probed.run(feeds | noise, [*self.names, *state]))
-        return got

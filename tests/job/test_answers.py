@@ -10,9 +10,10 @@ from graphopt.data.decoder import KEPT_LOGITS
 from graphopt.io.packing import openable
 from graphopt.job import answers
 from graphopt.job.answers import answering_for
-from graphopt.measure.generating import Loop
+from graphopt.measure.generating import Sampling
 from graphopt.measure.quality.measures import divergence, log_softmax
 from graphopt.options import Options
+from graphopt.runtimes import OrtSession
 from graphopt.sources import read_model
 from tests.decoders import START, decoder_folder, logits_of
 
@@ -58,10 +59,18 @@ def test_rows_of_a_batch_are_answered_as_if_alone_and_stop_at_an_end(tmp_path, m
     monkeypatch.setattr("graphopt.measure.generating._TEMPERATURE", 1e-6)
     path = decoder_folder(tmp_path / "in", positions="learned") / "model.onnx"
     decoder = answering_for(read_model(path), path, Options(dtype="int8"), print).decoder
-    loop, prompts = Loop(openable(path), decoder), [[7, 8, 9, 10], [11], list(range(20, 90))]
-    alone = [loop.answers([prompt], 6, [], 0)[0] for prompt in prompts]
-    assert loop.answers(prompts, 6, [], 0) == alone and {len(each) for each in alone} == {6}
-    assert loop.answers(prompts[:1], 6, alone[0][:1], 0) == [alone[0][:1]]
+    sampling = Sampling(openable(path), decoder, OrtSession)
+
+    def answered(prompts, ends=()):
+        sampling.begin(prompts, 6, 0)
+        while sampling.advance():
+            pass
+        return sampling.answers(ends)
+
+    prompts = [[7, 8, 9, 10], [11], list(range(20, 90))]
+    alone = [answered([prompt])[0] for prompt in prompts]
+    assert answered(prompts) == alone and {len(each) for each in alone} == {6}
+    assert answered(prompts[:1], alone[0][:1]) == [alone[0][:1]]
 
 
 @pytest.mark.parametrize("template", [None, CHAT])

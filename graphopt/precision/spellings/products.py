@@ -36,6 +36,7 @@ def write_products(
     for index, (layer, form) in enumerate(chosen):
         if form is None:
             continue
+        calibration.progress(f"round the weights: layer {index + 1} of {len(chosen)}")
         stored = stored_weights(layer, index, form, calibration)
         kernel = layer.kernel(form.scheme, calibration)
         assert kernel is not None
