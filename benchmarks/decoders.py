@@ -2,6 +2,8 @@
 
 python decoders.py EXPORT LABEL=FOLDER...        measures; the first folder sets the speed
 python decoders.py                               draws what decoders.json holds
+
+A .gguf file may stand for a folder. It runs in llama.cpp, through llama-cpp-python.
 """
 
 import argparse
@@ -39,6 +41,24 @@ QUESTIONS = (
 )
 
 
+class Llama:
+    """It keeps its defaults, but runs on one thread like the others."""
+
+    def __init__(self, file):
+        import llama_cpp
+
+        self.model = llama_cpp.Llama(str(file), n_threads=1, n_threads_batch=1, verbose=False)
+        self.logits = llama_cpp.llama_get_logits_ith
+
+    def start(self, length):
+        self.model.reset()
+
+    def append(self, tokens):
+        self.model.eval(tokens)
+        last = self.logits(self.model.ctx, -1)
+        return np.ctypeslib.as_array(last, (self.model.n_vocab(),)).copy()
+
+
 def answers_of(export):
     """The float model's likeliest answers to prompts that no result has seen."""
     template = chat_template(export, settings_in(export))
@@ -50,7 +70,8 @@ def answers_of(export):
 
 def measure(export, folders):
     """The models take turns at each prompt, so that the machine's load slows them alike."""
-    answers, models = answers_of(export), {label: Genai(path) for label, path in folders.items()}
+    answers = answers_of(export)
+    models = {label: (Genai if path.is_dir() else Llama)(path) for label, path in folders.items()}
     runs = {label: [] for label in models}
     for want in answers:
         for label, model in models.items():
@@ -60,7 +81,8 @@ def measure(export, folders):
     first, rows = np.array(next(iter(runs.values()))), {}
     for label, figures in runs.items():
         _, prompt, token = np.median(first / figures, 0).round(2).tolist()
-        size = sum(file.stat().st_size for file in folders[label].glob("*.onnx*"))
+        files = folders[label].glob("*.onnx*") if folders[label].is_dir() else [folders[label]]
+        size = sum(file.stat().st_size for file in files)
         kl = round(float(np.mean(figures, 0)[0]), 4)
         rows[label] = {"bytes": size, "kl": kl, "prompt": prompt, "token": token}
     return {"format_version": 1, "model": export.name, "results": rows}
