@@ -66,7 +66,7 @@ class Answering:
         runtime = session_for(packed := pack(model))
         self.batch = _BATCH_BY_BLOCKS if runtime is BlockwiseSession else _BATCH
         try:
-            with Worker() as worker:
+            with Worker(is_frugal=True) as worker:
                 loop = worker.hold(Sampling, packed.openable, self.decoder, runtime)
                 prompts = prompts or self._own_prompts(loop)
                 # Each round draws other answers, so a few prompts still calibrate well.

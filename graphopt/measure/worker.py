@@ -20,6 +20,8 @@ _T = TypeVar("_T")
 
 SECONDS_FOR_A_CALL = 600.0  # so that an endless loop ends
 _PATIENCE = 10  # times a limit may pass on the clock, while the machine is busy or the worker stuck
+# glibc keeps what onnxruntime frees while it loads a model: half as much again as the weights.
+_FRUGAL = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
 _SILENCE: Any = object()
 _CRASH_SIGNALS = (4, 6, 7, 8, 10, 11)  # illegal instruction, abort, bus, arithmetic, segmentation
 _WINDOWS_ERRORS = 0xC0000000  # the exit code of a crash there is a status from here on
@@ -52,7 +54,9 @@ class Worker:
     Its `seconds` are the worker's processor time, so a busy machine gets the same answer.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_frugal: bool = False) -> None:
+        """A frugal one hands large buffers back to the system at once, which costs some time."""
+        self._environment = _FRUGAL if is_frugal else {}
         self._process: _Process | None = None
         self._keys, self._spent_before = count(), 0.0
 
@@ -66,7 +70,7 @@ class Worker:
         """Unless it is running."""
         if self._process is None or self._process.is_stopped:
             self._spent_before += self._process.spent if self._process else 0
-            self._process = _Process()
+            self._process = _Process(self._environment)
         return self._process
 
     def call(
@@ -120,7 +124,7 @@ class Held:
 class _Process:
     """Threads do the talking, so that neither a full pipe nor silence blocks the caller."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: dict[str, str]) -> None:
         paths = os.pathsep.join(map(os.path.abspath, sys.path))
         start = "from graphopt.measure.worker_main import main; main()"
         self.popen = subprocess.Popen(
@@ -128,7 +132,7 @@ class _Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | environment | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
         )
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
         self._replies: SimpleQueue[Any] = SimpleQueue()

@@ -43,7 +43,7 @@ class GenerationVerifier:
         timeout: float,
     ) -> None:
         self._original, self._decoder, self._config = original, decoder, config
-        self._timeout, self._worker = timeout, Worker()
+        self._timeout, self._worker = timeout, Worker(is_frugal=True)
         rng = np.random.default_rng(0)
         prompts = {f"{n} random tokens": rng.integers(decoder.vocabulary, size=n) for n in _PROMPTS}
         for given in sets.part(slice(_GIVEN_PROMPTS)):
